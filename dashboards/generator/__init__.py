@@ -1,0 +1,1 @@
+"""Builds the Grafana dashboards. Run `python -m dashboards.generator`."""
