@@ -77,7 +77,7 @@ groups:
 
       # Without a limit the divisor is +Inf, and the ratio 0.
       - alert: GlasspoolMemoryNearLimit
-        expr: glasspool_worker_memory_max_bytes / (glasspool_worker_memory_limit_bytes > 0) > 0.9
+        expr: glasspool_worker_memory_max_bytes / glasspool_worker_memory_limit_bytes > 0.9
         for: 5m
         labels:
           severity: warning

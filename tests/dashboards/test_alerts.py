@@ -45,7 +45,7 @@ FAULTS = {
     "refused by depth": (episode(*lasting(1, refused_depth=1)), {"TasksRefused": QUEUE_DEPTH}),
     "refused by wait": (episode(*lasting(1, refused_wait=1)), {"TasksRefused": QUEUE_WAIT}),
     "full queue that sometimes dips": (
-        episode(*(lasting(3, queued=95) + lasting(1, queued=70)) * 3),
+        episode(*(lasting(2, queued=100) + lasting(1, queued=70)) * 4),
         {"QueueNearFull": POOL},
     ),
     "slow queue": (episode(*lasting(15, wait=5)), {"QueueWaitHigh": POOL}),
