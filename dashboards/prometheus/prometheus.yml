@@ -1,0 +1,17 @@
+global:
+  # Grafana's data source repeats this as timeInterval.
+  scrape_interval: 5s
+  evaluation_interval: 5s
+
+rule_files:
+  - rules.yml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["alertmanager:9093"]
+
+scrape_configs:
+  - job_name: demo
+    static_configs:
+      - targets: ["demo:8000"]
