@@ -1,0 +1,42 @@
+"""A task together with what it runs and who waits for it."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from . import _wire
+from ._records import Task
+
+if TYPE_CHECKING:
+    from ._codec import Parcel
+    from ._connection import Message
+    from ._loop import Waiter
+
+next_id = itertools.count(1).__next__
+
+
+class Call(Task):
+    kind = _wire.CALL
+    fn: Any = None
+    args: Any = None
+    context: object = None
+    packed: bytes | Parcel | None = None
+    waiter: Waiter | None = None
+    delivered = False
+
+    def may_start(self) -> bool:
+        """Asked once, before the task is packed."""
+        return True
+
+    def add_item(self, item: Message, cost: float) -> None:
+        raise _wire.WireError("an item for a task that is no stream")
+
+    def deliver(self) -> None:
+        """The task has ended, and its `task:finished` has been published."""
+        waiter = self.waiter
+        if waiter is not None and not waiter.done():
+            try:
+                waiter.set_result(None)
+            except RuntimeError:
+                return  # Its event loop has closed.

@@ -1,0 +1,250 @@
+"""The pool's side of one worker: turns commands into frames, and frames into scheduler inputs."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from time import monotonic
+from typing import TYPE_CHECKING, Any, cast
+
+from . import _codec, _wire
+from ._call import Call
+from ._codec import Parcel, dumps, loads
+from ._errors import SerializationError
+from ._exceptions import Report
+from ._launcher import Death, Link
+from ._records import Slot
+from ._stacks import format_stack
+from ._wire import TICKET, frame
+from .events import ErrorInfo, Outcome
+
+if TYPE_CHECKING:
+    from ._driver import Driver
+    from ._shared_buffer import Descriptor
+
+# From this size a copy takes longer than handing it to a thread, and would stall the loop.
+THREAD_FROM = 2 << 20
+
+
+class Message:
+    """A value from a worker, not yet loaded."""
+
+    def __init__(self, body: bytes, files: list[Descriptor], expected: int) -> None:
+        self._body = body
+        self._files = files
+        self._expected = expected
+        self.size = _codec.unpacked_size(body) if expected else len(body)
+
+    def load(self) -> tuple[Outcome, Any]:
+        files, self._files = self._files, []
+        try:
+            if self._expected:
+                return "ok", _codec.unpack(self._body, files, self._expected)
+            return "ok", loads(self._body)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return "error", SerializationError.about("result", "unpickled", error)
+
+    def discard(self) -> None:
+        _codec.discard(self._files)
+        self._files = []
+
+
+class Connection:
+    link: Link
+
+    def __init__(self, driver: Driver, slot: Slot) -> None:
+        self.slot = slot
+        self.segment_size = 0  # Of the one that the worker keeps.
+        self.settings: object = None
+        self.path: list[str] = []
+        self._driver = driver
+        self._scheduler = driver.scheduler
+        self._decoder = _wire.Decoder()
+        self._tickets: list[bytes] = []
+        self._frames: list[bytes] = []
+        self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
+        self._start_error: str | None = None
+        self._broken = False
+
+    # To the worker
+
+    def write(self, kind: int, body: bytes = b"") -> None:
+        self._frames.append(frame(kind, 0, body))
+        self._driver.unflushed[self] = None
+
+    def control(self, kind: int, task_id: int = 0, amount: float = 0.0) -> None:
+        self.link.control(frame(kind, task_id, a=amount))
+
+    def send(self, call: Call) -> None:
+        packed = call.packed
+        if isinstance(packed, Parcel):
+            self._send_parcel(call, packed)
+            return
+        assert packed is not None
+        self._tickets.append(TICKET.pack(call.id, call.start_by))
+        self._frames.append(frame(call.kind, call.id, packed))
+        self._driver.unflushed[self] = None
+
+    def _send_parcel(self, call: Call, parcel: Parcel) -> None:
+        under_way = call.id in self._copying
+        self._copying[call.id] = True
+        if not under_way:
+            store = functools.partial(parcel.store, self._driver.segments)
+            then = functools.partial(self._stored, call, parcel)
+            self._driver.copy(store, then, threaded=parcel.size >= THREAD_FROM)
+
+    def _stored(self, call: Call, parcel: Parcel, stored: Any) -> None:
+        wanted = self._copying.pop(call.id)
+        try:
+            if isinstance(stored, BaseException):
+                raise stored
+            body, files = stored
+            if not wanted:
+                _codec.discard(files)
+                return
+            self.link.send_files(files)
+        except Exception as error:
+            if wanted:
+                failure = SerializationError.about("argument", "put in shared memory", error)
+                now = monotonic()
+                self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, now)
+            return
+        parcel.commit()
+        self._tickets.append(TICKET.pack(call.id, call.start_by))
+        self._frames.append(frame(call.kind, call.id, body, len(files)))
+        self._driver.unflushed[self] = None
+
+    def flush(self, settings: object, path: list[str]) -> None:
+        frames = self._frames
+        if settings is not self.settings:
+            self.settings = settings
+            frames.insert(0, frame(_wire.SETTINGS, 0, dumps(settings, 5)))
+        if path is not self.path:
+            self.path = path
+            frames.insert(0, frame(_wire.SYS_PATH, 0, dumps(path, 5)))
+        self.link.send(b"".join(self._tickets), b"".join(frames))
+        self._tickets.clear()
+        frames.clear()
+
+    def recall(self) -> list[int]:
+        """Frames may still go out, but with no ticket the worker skips them."""
+        tickets = self.link.recall() + b"".join(self._tickets)
+        self._tickets.clear()
+        recalled = [task_id for task_id, _ in TICKET.iter_unpack(tickets)]
+        for task_id, wanted in self._copying.items():
+            if wanted:
+                self._copying[task_id] = False
+                recalled.append(task_id)
+        return recalled
+
+    # From the worker
+
+    def spawned(self, pid: int) -> None:
+        self.slot.pid = pid
+
+    def received(self, data: bytes) -> None:
+        if self._broken:
+            return
+        slot, done, now = self.slot, self._scheduler.done, monotonic()
+        tasks = cast("dict[int, Call]", slot.tasks)
+        frames = self._decoder.feed(data)
+        try:
+            for message in frames:
+                kind, fds, task_id, ended, duration, cpu, body = message
+                if kind != _wire.RESULT or fds or len(body) >= THREAD_FROM:
+                    self._handle(message, now)
+                    continue
+                call = tasks[task_id]
+                call.cpu = cpu
+                try:
+                    value = loads(body) if call.outcome is None else None
+                except (Exception, SystemExit) as error:
+                    failure = SerializationError.about("result", "unpickled", error)
+                    done(slot, call, "error", failure, ended, duration, now)
+                else:
+                    done(slot, call, "ok", value, ended, duration, now)
+            if self._decoder.garbled:
+                raise _wire.WireError("not a frame")
+        except Exception as error:
+            self._broken = True
+            detail = f"it sent garbled data ({error!r}); did a task write to the pool's pipe?"
+            self._scheduler.condemn(slot, Death("killed", signal="SIGKILL", detail=detail), now)
+        self._driver.settle(burst=len(frames) > 1)
+
+    def _handle(self, message: _wire.Frame, now: float) -> None:
+        kind, fds, task_id, a, duration, cpu, body = message
+        slot, driver = self.slot, self._driver
+        tasks = cast("dict[int, Call]", slot.tasks)
+        if kind == _wire.ITEM:
+            tasks[task_id].add_item(self._message(body, fds), a)
+        elif kind == _wire.RESULT:
+            call, result = tasks[task_id], self._message(body, fds)
+            call.cpu = cpu
+            self._scheduler.done(slot, call, None, None, a, duration, now)
+            if call.outcome is None:
+                then = functools.partial(self._loaded, call)
+                driver.copy(result.load, then, threaded=result.size >= THREAD_FROM)
+            else:
+                result.discard()
+        elif kind == _wire.ERROR:
+            call, error = tasks[task_id], None
+            call.cpu = cpu
+            if call.outcome is None:
+                report: Report = loads(body)
+                error = report.rebuild()
+                if duration <= call.timeout:
+                    call.error = ErrorInfo(report.type_name, report.message, report.stack)
+            self._scheduler.done(slot, call, "error", error, a, duration, now)
+        elif kind == _wire.STATUS:
+            if task := tasks.get(task_id):
+                stack = format_stack(loads(body)) if body else None
+                self._scheduler.status(slot, task, a, stack or None, now)
+        elif kind == _wire.RECORD:
+            task = tasks.get(task_id)
+            driver.record(task.name if task else None, task_id, body)
+        elif kind == _wire.STACKS:
+            driver.stacks.answered(task_id, slot, loads(body))
+        elif kind == _wire.READY:
+            driver.worker_ready(self, *loads(body))
+        elif kind == _wire.START_FAILED:
+            self._start_error = body.decode()
+        else:
+            raise _wire.WireError(f"unknown kind {kind}")
+
+    def _message(self, body: bytes, fds: int) -> Message:
+        message = Message(body, self.link.receive_files(fds) if fds else [], fds)
+        if fds:
+            self.segment_size = max(self.segment_size, message.size)
+            self._driver.note_copy()
+        return message
+
+    def _loaded(self, call: Call, loaded: Any) -> None:
+        if isinstance(loaded, BaseException):
+            loaded = "error", loaded
+        self._scheduler.finish(call, loaded[0], loaded[1], monotonic())
+
+    def dumped(self, stack: str | None) -> None:
+        self._scheduler.dumped(self.slot, stack, monotonic())
+        self._driver.settle()
+
+    def exited(self, death: Death) -> None:
+        if self._start_error:
+            lines = self._start_error.strip().splitlines()
+            summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])
+            death = replace(death, stack=self._start_error, detail=summary.rstrip("."))
+        self._driver.worker_exited(self, death)
+
+
+class Stillborn:
+    """The link to a worker that could not be launched, for the moment until that is reported."""
+
+    def recall(self) -> bytes:
+        return b""
+
+    def memory(self) -> int:
+        return 0
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args: None

@@ -1,0 +1,431 @@
+"""One run of a pool, from start to close, on one event loop.
+
+It carries out the scheduler's commands, owns the timers, and empties the outbox. Whatever gives
+the scheduler an input calls `settle` afterwards.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Collection
+from time import monotonic
+from typing import TYPE_CHECKING, Any, cast
+
+from . import _verdicts, _wire, events
+from ._by_value import Lender
+from ._call import Call
+from ._callables import Callables
+from ._codec import INLINE_LIMIT, Packer, dumps, loads
+from ._connection import Connection, Stillborn
+from ._errors import SerializationError, TaskCancelled
+from ._inspect import StackRequests
+from ._launcher import Death, Link
+from ._local_command import import_path
+from ._loop import Callback, Loop, Waiter, nothing, wake
+from ._process import over_memory_limit
+from ._records import Outbox, Slot, Task
+from ._scheduler import Scheduler
+from ._segments import Segments
+from ._stats import PoolState
+from ._wire import NEVER
+
+if TYPE_CHECKING:
+    from ._pool import Pool
+
+PULSE = 0.2
+TRIM_AFTER = 2.0  # Shared memory is given back when nothing large has crossed for this long.
+
+_log = logging.getLogger("glasspool")
+
+
+class Driver:
+    def __init__(self, pool: Pool, loop: Loop) -> None:
+        self.loop = loop
+        self.pid = os.getpid()
+        self.ended = False
+        self.connections: dict[Slot, Connection] = {}
+        self.unflushed: dict[Connection, None] = {}
+        self.stacks = StackRequests(loop)
+        self._pool = pool
+        self._config = config = pool._config
+        self._bus = pool._bus
+        self._outbox = Outbox(self._bus.wanted)
+        self.scheduler = Scheduler(config.rules, self, self._outbox, pool._totals)
+        self.segments = Segments(count=config.rules.size)
+        self._lender = Lender()
+        self._packer = Packer(config.launcher.local, self._lender)
+        self._callables = Callables(self._packer, self._lender)
+        self._initializer = self._pack_initializer()
+        self._sys_path: list[str] = []
+        self._path: list[str] = []
+        self._settling = self._turn_due = self._pulsing = False
+        self._timer_at = NEVER
+        self._cancel_timer: Callback = nothing
+        self._cancel_pulse: Callback = nothing
+        self._copies: set[threading.Thread] = set()
+        self._sequels: deque[Callback] = deque()
+        self._trim_at = NEVER
+        self._watchers: list[Waiter] = []
+
+    def _pack_initializer(self) -> bytes | None:
+        config = self._config
+        if (fn := config.initializer) is None:
+            return None
+        # As on any other machine: the message is kept for replacements, so it holds no files.
+        target = fn if isinstance(fn, str) else (None, fn)
+        try:
+            return self._packer.pack_inline((target, config.initargs))
+        except Exception as error:
+            raise self._blame(fn, error, "initializer's") from error
+
+    def _blame(self, fn: object, error: BaseException, whose: str = "task's") -> BaseException:
+        part = "argument"
+        try:
+            self._packer.pack(fn)
+        except Exception:
+            part = "callable"
+        return SerializationError.about(part, "pickled", error, whose)
+
+    # The pool's side
+
+    def start(self) -> None:
+        self.loop.on_end(self.abandon)
+        self._outbox.emit(events.PoolStarted)
+        # Published first, so that what its listeners set up is in place for the workers.
+        self.settle()
+        self.scheduler.fleet.start(monotonic())
+        self.settle()
+
+    @property
+    def state(self) -> PoolState:
+        fleet = self.scheduler.fleet
+        if self.scheduler.closing:
+            return "closed" if self.ended else "closing"
+        return "running" if fleet.awaited.issubset(fleet.dead) else "starting"
+
+    async def changed(self) -> None:
+        """Wait until a worker is ready or gone, or the run is closing or over."""
+        waiter = self.loop.waiter()
+        self._watchers.append(waiter)
+        try:
+            await waiter
+        finally:
+            self._watchers.remove(waiter)
+
+    async def wait_until_ready(self) -> None:
+        fleet, rules = self.scheduler.fleet, self._config.rules
+        fleet.revive(monotonic())
+        self.settle()
+        await self.loop.checkpoint()
+        while True:
+            if self.scheduler.closing:
+                raise _verdicts.closed(rules.name, "was closed before it was ready")
+            if fleet.hopeless or not fleet.awaited.isdisjoint(fleet.dead):
+                raise _verdicts.cannot_start(rules, fleet.last_failure)
+            if not fleet.awaited and (fleet.has_a_ready_worker or not fleet.target):
+                return
+            await self.changed()
+
+    def _notify(self) -> None:
+        for waiter in self._watchers:
+            wake(waiter)
+
+    def cancel_call(self, call: Call) -> None:
+        self.scheduler.cancel(call, monotonic())
+        self.settle()
+
+    def close(self, *, at_once: bool) -> None:
+        self.scheduler.closing = True
+        if at_once:
+            self.scheduler.destroy(monotonic())
+        self._notify()
+        self.settle()
+
+    def abandon(self) -> None:
+        """End everything now, without the event loop, which has ended or stopped."""
+        self.scheduler.destroy(monotonic())
+        for connection in list(self.connections.values()):
+            self._abandon_worker(connection)
+        for thread in self._copies:
+            thread.join(1)
+        self._copies.clear()
+        self.settle()
+        self._bus.cancel_listeners()
+
+    def _abandon_worker(self, connection: Connection) -> None:
+        if self.connections.get(connection.slot) is connection:
+            connection.link.abandon()
+            connection.link = cast(Link, Stillborn())
+            connection.exited(Death("signal", signal="SIGKILL"))
+
+    # After every input
+
+    def settle(self, burst: bool = False) -> None:
+        """Publish what happened, then write to workers: now, or after callers have had a turn.
+
+        The wait lets one write carry the next tasks of all the callers that a `burst` woke.
+        """
+        if self._settling or self.ended:
+            return
+        scheduler, outbox = self.scheduler, self._outbox
+        while outbox.items or self._sequels:
+            self._publish()
+            if self._sequels:
+                self._sequels.popleft()()
+        if scheduler.closing:
+            self._wind_down()
+        if not self._turn_due:
+            if burst or scheduler.queue.count:
+                self._turn_due = True
+                self.loop.call_soon(self._turn)
+            elif self.unflushed:
+                self._flush()
+        if outbox.wake_at < self._timer_at:
+            self._cancel_timer()
+            self._timer_at = outbox.wake_at
+            self._cancel_timer = self.loop.call_later(outbox.wake_at - monotonic(), self._tick)
+        if not self._pulsing:
+            self._pulsing = True
+            self._cancel_pulse = self.loop.call_later(PULSE, self._pulse)
+
+    def _publish(self) -> None:
+        items, bus, loop = self._outbox.items, self._bus, self.loop
+        self._settling = True
+        try:
+            while items:
+                item = items.popleft()
+                if type(item) is tuple:
+                    bus.publish(item[0], item[1], loop)
+                    continue
+                call: Call = item  # type: ignore[assignment]
+                try:
+                    if "task:finished" in bus.wanted:
+                        fields = {
+                            "task": call.name,
+                            "task_id": call.id,
+                            "outcome": call.outcome,
+                            "wait": call.wait,
+                            "duration": call.duration,
+                            "cpu": call.cpu,
+                            "worker": call.worker,
+                            "pid": call.pid,
+                            "error": call.error,
+                            "known": not call.by_name or self._is_known(call),
+                        }
+                        bus.publish(events.TaskFinished, fields, loop)
+                finally:
+                    call.fn = call.args = call.packed = None
+                    call.delivered = True
+                    call.deliver()
+        finally:
+            self._settling = False
+
+    def _is_known(self, call: Call) -> bool:
+        return call.outcome == "ok" or call.name in self._pool._totals.names
+
+    def _turn(self) -> None:
+        if self.ended:
+            return
+        self.scheduler.balance(monotonic())
+        self._flush()
+        more = bool(self._outbox.items or self._sequels)
+        self.settle()
+        self._turn_due = False
+        if more:
+            self.settle()
+
+    def _flush(self) -> None:
+        if sys.path != self._sys_path and self._packer.local:
+            self._sys_path = sys.path.copy()
+            self._path = import_path(self._config.spec)
+        observer = self._pool._observer
+        settings = observer and observer.settings()
+        unflushed = self.unflushed
+        while unflushed:
+            unflushed.popitem()[0].flush(settings, self._path)
+
+    def _tick(self) -> None:
+        self._timer_at = NEVER
+        self._flush()
+        now = monotonic()
+        if now >= self._outbox.wake_at:
+            # A late loop must not time out a task whose result is already here.
+            for connection in list(self.connections.values()):
+                if connection.slot.tasks or connection.slot.deadline <= now:
+                    connection.link.poll()
+            self.scheduler.tick(now)
+        self.settle()
+
+    def _pulse(self) -> None:
+        for connection in self.connections.values():
+            if connection.slot in self.scheduler.fleet.free and not connection.slot.tasks:
+                connection.link.rest()
+        if monotonic() >= self._trim_at:
+            self._trim()
+        if observer := self._pool._observer:
+            self._guard(observer.pulse)
+        busy = self.scheduler.unfinished or any(slot.tasks for slot in self.connections)
+        self._pulsing = bool(busy or self._trim_at < NEVER) and not self.ended
+        if self._pulsing:
+            self._cancel_pulse = self.loop.call_later(PULSE, self._pulse)
+
+    def _wind_down(self) -> None:
+        self.scheduler.wind_down(monotonic())
+        if self.scheduler.fleet.gone and not self._copies:
+            self.ended = self._turn_due = self._pulsing = True
+            self._timer_at = -NEVER
+            self._cancel_timer()
+            self._cancel_pulse()
+            self.segments.trim()
+            self._outbox.emit(events.PoolClosed)
+            self._publish()
+            self._notify()
+            self.loop.on_end(None)
+
+    # Large copies
+
+    def copy(self, work: Callable[[], Any], then: Callable[[Any], None], threaded: bool) -> None:
+        """Call `then` on the loop, later, with what `work` returns or raises."""
+
+        def attempt() -> Any:
+            try:
+                return work()
+            except BaseException as error:
+                return error
+
+        def finish(results: list[Any]) -> None:
+            if thread in self._copies:
+                thread.join()
+                self._copies.remove(thread)
+            then(results.pop())
+            self.settle()
+
+        def run() -> None:
+            # In a list, so that no handle or frame outlives the value's delivery with it.
+            self.loop.call_from_thread(functools.partial(finish, [attempt()]))
+
+        self.note_copy()
+        thread = None
+        if threaded:
+            thread = threading.Thread(target=run, name="glasspool-copy", daemon=True)
+            try:
+                thread.start()
+                self._copies.add(thread)
+                return
+            except RuntimeError:
+                pass  # No threads are to be had, as at interpreter exit.
+        self._sequels.append(functools.partial(then, attempt()))
+
+    def note_copy(self) -> None:
+        self._trim_at = monotonic() + TRIM_AFTER
+
+    def _trim(self) -> None:
+        self._trim_at = NEVER
+        self.segments.trim()
+        for connection in self.connections.values():
+            if connection.segment_size:
+                connection.segment_size = 0
+                connection.control(_wire.TRIM)
+
+    # From connections
+
+    def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
+        self._pool._totals.names.update(names)
+        self._lender.pinned |= pinned
+        # Sent again, since importing the module may have undone them.
+        connection.settings = None
+        limit = self._config.spec.memory_limit
+        if limit is not None and (used := connection.link.memory()) > limit:
+            self.scheduler.condemn(connection.slot, over_memory_limit(used, limit), monotonic())
+        self.scheduler.ready(connection.slot, monotonic())
+        self._notify()
+
+    def worker_exited(self, connection: Connection, death: Death) -> None:
+        slot = connection.slot
+        self.stacks.exited(slot)
+        self.scheduler.exited(slot, death, monotonic())
+        if self.connections.get(slot) is connection:
+            del self.connections[slot]
+        self.unflushed.pop(connection, None)
+        self._notify()
+        self.settle()
+
+    def record(self, task: str | None, task_id: int, body: bytes) -> None:
+        if observer := self._pool._observer:
+            self._guard(lambda: observer.receive(task, task_id, loads(body)))
+
+    def _guard(self, work: Callback) -> None:
+        try:
+            work()
+        except Exception:
+            self._bus.errors += 1
+            _log.exception("Telemetry of pool %r failed", self._config.rules.name)
+
+    # The scheduler's port
+
+    def spawn(self, slot: Slot) -> None:
+        config, observer = self._config, self._pool._observer
+        connection = self.connections[slot] = Connection(self, slot)
+        try:
+            connection.link = config.launcher.launch(config.spec, self.loop, connection)
+        except Exception as error:
+            connection.link = cast(Link, Stillborn())
+            death = Death("start-failed", detail=f"it could not be launched: {error}")
+            self.loop.call_soon(lambda: self._stillborn(connection, death))
+        start = {
+            "module": config.module,
+            "module_is_file": config.module_is_file,
+            "initializer": self._initializer,
+            "concurrency": config.rules.concurrency,
+            "local": config.launcher.local,
+            "settings": observer and observer.settings(),
+        }
+        connection.link.send(b"", _wire.frame(_wire.CONFIG, 0, dumps(start, 5)))
+
+    def _stillborn(self, connection: Connection, death: Death) -> None:
+        if self.connections.get(connection.slot) is connection:
+            connection.exited(death)
+
+    def stop(self, slot: Slot) -> None:
+        self.connections[slot].write(_wire.STOP)
+
+    def kill(self, slot: Slot) -> None:
+        self.connections[slot].link.kill()
+
+    def give_up(self, slot: Slot) -> None:
+        self.loop.call_soon(functools.partial(self._abandon_worker, self.connections[slot]))
+
+    def pack(self, task: Task) -> tuple[events.Outcome, BaseException] | None:
+        call: Call = task  # type: ignore[assignment]
+        if call.packed is not None:
+            return None
+        if not call.may_start():
+            return "cancelled", TaskCancelled()
+        try:
+            target = self._callables.target(call.fn)
+            call.packed = packed = self._packer.pack((call.args, call.context, target))
+        except (Exception, SystemExit) as error:
+            return "error", self._blame(call.fn, error)
+        if type(packed) is not bytes or len(packed) >= INLINE_LIMIT:
+            call.bulky = True
+        return None
+
+    def send(self, slot: Slot, task: Task) -> None:
+        self.connections[slot].send(task)  # type: ignore[arg-type]
+
+    def recall(self, slot: Slot) -> Collection[int]:
+        return self.connections[slot].recall()
+
+    def cancel(self, slot: Slot, task: Task) -> None:
+        self.connections[slot].control(_wire.CANCEL, task.id)
+
+    def probe(self, slot: Slot, task: Task) -> None:
+        self.connections[slot].control(_wire.PROBE, task.id)
+
+    def dump(self, slot: Slot) -> None:
+        self.connections[slot].link.dump()

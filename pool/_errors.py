@@ -1,0 +1,134 @@
+"""The errors that a pool raises."""
+
+from __future__ import annotations
+
+
+class PoolError(Exception):
+    """Base of the pool's own errors, as opposed to those that a task raised."""
+
+
+class RejectedError(PoolError):
+    """The task was refused and never started. `retry_after` is in seconds."""
+
+    reason: str
+
+    def __init__(self, message: str = "", *, retry_after: float = 1.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class QueueFullError(RejectedError):
+    """`max_queue` tasks were already waiting."""
+
+    reason = "queue-depth"
+
+
+class QueueWaitError(RejectedError):
+    """The task waited, or would have waited, longer than `max_queue_wait`."""
+
+    reason = "queue-wait"
+
+
+class _StackError(PoolError):
+    """An error that prints with a stack from the worker, if there is one."""
+
+    def __init__(self, message: str, stack: str | None) -> None:
+        super().__init__(message)
+        self.stack = stack
+        if stack:
+            self.add_note(f"In the worker:\n{stack.rstrip()}")
+
+
+class TaskTimeoutError(_StackError, TimeoutError):
+    """The task ran past `timeout` seconds. `stack` shows where it was at that moment."""
+
+    def __init__(
+        self, message: str = "", *, timeout: float = 0.0, stack: str | None = None
+    ) -> None:
+        super().__init__(message, stack)
+        self.timeout = timeout
+
+
+class WorkerCrashError(_StackError):
+    """The task's worker died, or no worker can start.
+
+    `cause` is "exit", "signal", "memory-limit", "start-failed", "killed" or "node-lost".
+    `signal` is a name such as "SIGSEGV".
+    """
+
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        cause: str = "exit",
+        exit_code: int | None = None,
+        signal: str | None = None,
+        stack: str | None = None,
+    ) -> None:
+        super().__init__(message, stack)
+        self.cause = cause
+        self.exit_code = exit_code
+        self.signal = signal
+
+
+class UnknownTaskError(PoolError):
+    """No task is registered as `name`. `known` holds the names that are."""
+
+    def __init__(self, message: str = "", *, name: str = "", known: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.name = name
+        self.known = known
+
+
+class SerializationError(PoolError):
+    """Something cannot cross between processes. `part` is "callable", "argument" or "result"."""
+
+    def __init__(self, message: str = "", *, part: str = "argument") -> None:
+        super().__init__(message)
+        self.part = part
+
+    @classmethod
+    def about(
+        cls, part: str, verb: str, error: BaseException, whose: str = "task's"
+    ) -> SerializationError:
+        problem = cls(
+            f"The {whose} {part} cannot be {verb}: {type(error).__name__}: {safe_str(error)}. "
+            "Only what pickle or cloudpickle can carry crosses between processes; build "
+            "anything else in the task or the initializer.",
+            part=part,
+        )
+        problem.__cause__ = error
+        return problem
+
+
+class RemoteError(PoolError):
+    """Stands in for a task's exception that cannot, or must not, be raised here as itself."""
+
+    def __init__(self, type_name: str = "", message: str = "", traceback: str = "") -> None:
+        super().__init__(type_name, message)
+        self.type_name = type_name
+        self.message = message
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        return f"The task raised {self.type_name}" + (f": {self.message}" if self.message else "")
+
+
+class PoolClosedError(PoolError):
+    """The pool is closing, closed or destroyed."""
+
+
+class NoPoolError(PoolError):
+    """`get_pool` found no pool."""
+
+
+class TaskCancelled(BaseException):
+    """Raised by `check_cancelled()` in a task that was cancelled or has timed out."""
+
+
+def safe_str(error: BaseException, limit: int = 4000) -> str:
+    """An exception's message, bounded and encodable whatever its `__str__` does."""
+    try:
+        return str(error)[:limit].encode(errors="backslashreplace").decode()
+    except Exception:
+        return "<str() failed>"

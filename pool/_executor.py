@@ -1,0 +1,242 @@
+"""`Executor`: a `Pool` for synchronous code."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from time import monotonic
+from types import TracebackType
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
+
+from . import _wire
+from ._emitter import Emitter
+from ._errors import PoolClosedError, PoolError
+from ._future import FutureCall
+from ._in_worker import refuse_while_loading
+from ._loop_thread import LoopThread
+from ._options import PoolOptions, whole
+from ._pool import DEFAULT, Pool, Timeout
+from ._stats import PoolStats
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class ShutDownError(PoolClosedError, RuntimeError):
+    """Also a RuntimeError, which is what other executors raise."""
+
+
+class Executor(Emitter, concurrent.futures.Executor):
+    """A `concurrent.futures.Executor` that takes `Pool`'s options. Safe from any thread.
+
+    Its queue has no bound by default, and it finishes pending work when the program exits.
+    `mp_context` is accepted and ignored: workers are always fresh interpreters.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | str | None = None,
+        initargs: Sequence[Any] = (),
+        *,
+        module: str | os.PathLike[str] | None = None,
+        max_tasks_per_child: int | None = None,
+        **options: Unpack[PoolOptions],
+    ) -> None:
+        aliases: Any = options
+        for alias, value, option in (
+            ("max_workers", max_workers, "size"),
+            ("max_tasks_per_child", max_tasks_per_child, "max_tasks_per_worker"),
+        ):
+            if value is not None:
+                if option in options:
+                    raise TypeError(f"{alias} and {option} are the same option; give one")
+                aliases[option] = whole(alias, value, 1)
+        options.setdefault("max_queue", None)
+        self._pool = Pool(module, initializer=initializer, initargs=initargs, **options)
+        self._bus = self._pool._bus
+        self._thread: LoopThread | None = None
+        self._lock = threading.RLock()
+        self._shut_down = False
+
+    @property
+    def name(self) -> str:
+        return self._pool.name
+
+    @property
+    def size(self) -> int:
+        return self._pool.size
+
+    def stats(self) -> PoolStats:
+        """A frozen snapshot."""
+        return self._pool.stats()
+
+    def __reduce__(self) -> Any:
+        return self._pool.__reduce__()
+
+    def _start(self) -> LoopThread:
+        thread = self._thread
+        if thread is None:
+            refuse_while_loading()
+            with self._lock:
+                if self._shut_down:
+                    raise self._shut_down_error()
+                if (thread := self._thread) is None:
+                    thread = self._thread = LoopThread(self._pool)
+                    # As with other executors, one that is dropped finishes its work and ends.
+                    weakref.finalize(self, thread.stop).atexit = False
+                    thread.start()
+        if thread.pid != os.getpid():
+            self._pool._current()
+            raise PoolError(f"Executor {self.name!r} was used before this process was forked")
+        if not thread.is_open:
+            thread.wait_until_open()
+        return thread
+
+    def _shut_down_error(self) -> ShutDownError:
+        return ShutDownError(f"Executor {self.name!r} cannot schedule new futures after shutdown")
+
+    def _call(self, fn: Any, args: Any, timeout: Timeout = DEFAULT) -> FutureCall:
+        return self._pool._prepare(FutureCall(self._start()), fn, args, timeout)
+
+    def _submit(self, call: FutureCall) -> Future[Any]:
+        thread = call.future._thread
+        with thread.accepting:
+            if thread.stopped:
+                raise self._shut_down_error()
+            self._pool._identify(call)
+            thread.post(call)
+        return call.future
+
+    @overload
+    def submit(
+        self, fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[T]: ...
+    @overload
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    @overload
+    def submit(self, fn: str, /, *args: Any, **kwargs: Any) -> Future[Any]: ...
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Schedule a callable or a registered name. A refusal is raised by the future."""
+        call = self._call(fn, args)
+        if kwargs:
+            call.kind, call.args = _wire.CALL_KEYWORDS, (args, kwargs)
+        return self._submit(call)
+
+    @overload
+    def run(
+        self,
+        fn: Callable[[*Ts], Coroutine[Any, Any, T]],
+        /,
+        *args: *Ts,
+        timeout: Timeout = ...,
+        priority: int = ...,
+    ) -> T: ...
+    @overload
+    def run(
+        self, fn: Callable[[*Ts], T], /, *args: *Ts, timeout: Timeout = ..., priority: int = ...
+    ) -> T: ...
+    @overload
+    def run(self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...) -> Any: ...
+    def run(self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0) -> Any:  # type: ignore[misc]
+        """As `Pool.run`, but blocking. If the wait is interrupted, the task is cancelled."""
+        call = self._call(fn, args, timeout)
+        call.priority = whole("priority", priority)
+        thread = call.future._thread
+        thread.refuse_to_block()
+        future = self._submit(call)
+        try:
+            return future.result()
+        finally:
+            if not future.done():
+                thread.interrupt(call)
+            del future, call  # A raised error's traceback leads back here.
+
+    def map(
+        self,
+        fn: Callable[..., T] | str,
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """As in `ProcessPoolExecutor`: `timeout` is for all the results, counted from now.
+
+        Everything is submitted at once, unless `buffersize` bounds the chunks not yet read.
+        """
+        chunksize = whole("chunksize", chunksize, 1)
+        if buffersize is not None:
+            buffersize = whole("buffersize", buffersize, 1)
+        deadline = None if timeout is None else monotonic() + timeout
+        rows = zip(*iterables, strict=False)
+        chunks = iter(lambda: list(islice(rows, chunksize)), [])
+        submitting = map(functools.partial(self._submit_chunk, fn), chunks)
+        futures = deque(islice(submitting, buffersize))
+
+        def results() -> Iterator[T]:
+            try:
+                while futures:
+                    futures[0].exception(None if deadline is None else deadline - monotonic())
+                    values, _ = futures.popleft().result()
+                    futures.extend(islice(submitting, 1))
+                    yield from values
+            finally:
+                while futures:
+                    futures.pop().cancel()
+
+        return results()
+
+    def _submit_chunk(self, fn: Any, rows: list[tuple[Any, ...]]) -> Future[Any]:
+        call = self._call(fn, (rows, True, False))
+        call.kind, call.exempt = _wire.CHUNK, True
+        return self._submit(call)
+
+    def ready(self) -> None:
+        """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""
+        thread = self._start()
+        with thread.accepting:
+            if thread.stopped:
+                raise self._shut_down_error()
+            waiting = thread.wait_until_ready()
+        waiting.result()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse new work, and end the workers once the rest is done or cancelled."""
+        self._stop(wait, cancel_futures=cancel_futures)
+
+    def kill_workers(self) -> None:
+        """End the workers now. Unfinished futures are cancelled, or raise `PoolClosedError`."""
+        self._stop(True, cancel_futures=True, destroy=True)
+
+    terminate_workers = kill_workers
+
+    def _stop(self, wait: bool, **how: bool) -> None:
+        with self._lock:
+            self._shut_down = True
+        thread = self._thread
+        if thread is None:
+            self._pool._closed = True
+        elif thread.pid == os.getpid():
+            thread.stop(**how)
+            if wait:
+                thread.join()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.kill_workers()
+        else:
+            self.shutdown()

@@ -1,0 +1,105 @@
+"""What a task's own code can call, and the per-process state behind it."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+from ._errors import TaskCancelled
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar, overload
+
+    from ._worker.job import Job
+
+    F = TypeVar("F", bound=Callable[..., Any])
+
+registry: dict[str, Callable[..., Any]] = {}
+context_job: ContextVar[Job | None] = ContextVar("glasspool_job", default=None)
+loading: ContextVar[bool] = ContextVar("glasspool_loading", default=False)
+
+
+class _Process:
+    is_worker = False
+    state: Any = None
+    # With concurrency 1 the job is process-wide, so threads that a task starts see it too.
+    only_job: Job | None = None
+
+
+process = _Process()
+
+
+def current_job() -> Job | None:
+    return process.only_job or context_job.get()
+
+
+def note_arguments_loaded() -> None:
+    """Unpickled between a call's arguments and its callable, so an error can say which failed."""
+    if job := current_job():
+        job.part = "callable"
+
+
+def refuse_while_loading() -> None:
+    job = current_job()
+    if loading.get() or (job is not None and job.loading):
+        raise RuntimeError(
+            "A pool was started while a worker was importing a module, so each worker would "
+            "start more workers without end. Constructing a pool at import is fine, but start "
+            'it under `if __name__ == "__main__":` or `if not glasspool.is_worker():`.'
+        )
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def register(target: str) -> Callable[[F], F]: ...
+    @overload
+    def register(target: F) -> F: ...
+
+
+def register(target: Any) -> Any:
+    """Let a function of the pool's `module` be run by name: its own, or the one given."""
+
+    def add(fn: F) -> F:
+        name = target if isinstance(target, str) else fn.__name__
+        if process.is_worker and _origin(registry.get(name, fn)) != _origin(fn):
+            raise ValueError(
+                f"The task name {name!r} is registered twice, by {_origin(registry[name])} and "
+                f'{_origin(fn)}. Give one of them another with @register("name").'
+            )
+        registry[name] = fn
+        return fn
+
+    return add if isinstance(target, str) else add(target)
+
+
+def _origin(fn: object) -> str:
+    return f"{getattr(fn, '__module__', None)}.{getattr(fn, '__qualname__', type(fn).__name__)}"
+
+
+def cancelled() -> bool:
+    """Whether this task was cancelled or has timed out. Always false outside a worker."""
+    job = current_job()
+    return job is not None and job.cancelled
+
+
+def check_cancelled() -> None:
+    """Raise `TaskCancelled` if `cancelled()` is true."""
+    if cancelled():
+        raise TaskCancelled
+
+
+def worker_state() -> Any:
+    """What the pool's initializer returned or yielded in this worker."""
+    if not process.is_worker:
+        raise RuntimeError(
+            "worker_state() exists only inside a pool's worker. Run this function through a "
+            "pool that has an initializer, or patch worker_state in a unit test."
+        )
+    return process.state
+
+
+def is_worker() -> bool:
+    """Whether this process is a pool's worker."""
+    return process.is_worker

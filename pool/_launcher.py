@@ -1,0 +1,104 @@
+"""The seam between a pool and wherever its workers run.
+
+Every method here is called on the pool's event loop, and none may block. A link calls its sink
+only from the loop or from `poll`, never from within another of its own methods.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from ._loop import Loop
+    from ._shared_buffer import Descriptor
+    from .events import CrashCause
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """How to start a worker's interpreter. `neighbours` is how many share the machine's CPUs."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    python_args: tuple[str, ...] | None = None
+    memory_limit: int | None = None
+    neighbours: int = 1
+
+
+@dataclass(frozen=True)
+class Death:
+    """How a worker ended. `detail` is a clause that explains `cause`."""
+
+    cause: CrashCause
+    exit_code: int | None = None
+    signal: str | None = None
+    stack: str | None = None
+    detail: str | None = None
+
+
+class Sink(Protocol):
+    """What a link tells the pool."""
+
+    def spawned(self, pid: int) -> None:
+        """The process exists. Comes before any data."""
+
+    def received(self, data: bytes) -> None:
+        """The worker wrote this."""
+
+    def dumped(self, stack: str | None) -> None:
+        """The answer to `Link.dump`."""
+
+    def exited(self, death: Death) -> None:
+        """Comes last and exactly once, after all that the worker wrote, even if it never ran."""
+
+
+class Link(Protocol):
+    """One worker."""
+
+    def send(self, tickets: bytes, frames: bytes) -> None:
+        """Write tickets, then frames, on the task channel."""
+
+    def control(self, frames: bytes) -> None:
+        """Write on the control channel."""
+
+    def recall(self) -> bytes:
+        """Take back the tickets that the worker has not read. A remote link returns none."""
+
+    def poll(self) -> object:
+        """Give the sink now whatever has arrived."""
+
+    def dump(self) -> None:
+        """Get a stack by signal, from a worker whose helper thread cannot answer."""
+
+    def memory(self) -> int:
+        """The worker's own resident bytes, as last known."""
+
+    def rest(self) -> None:
+        """The worker is idle, so its memory need not be watched until the next `send`."""
+
+    def kill(self) -> None:
+        """End the worker and its process group."""
+
+    def abandon(self) -> None:
+        """Kill, and free everything without the loop. The sink hears no more. May block briefly."""
+
+    def send_files(self, files: list[Descriptor]) -> None:
+        """Pass descriptors ahead of their frame. Local links only."""
+
+    def receive_files(self, count: int) -> list[Descriptor]:
+        """Take the descriptors that came ahead of a frame. Local links only."""
+
+
+class Launcher(Protocol):
+    """Starts workers."""
+
+    @property
+    def local(self) -> bool:
+        """Whether workers share this machine's clock, memory, `sys.path` and ticket pipes."""
+
+    def default_size(self) -> int:
+        """What `size="auto"` means."""
+
+    def launch(self, spec: WorkerSpec, loop: Loop, sink: Sink) -> Link:
+        """Begin to start a worker. An exception counts as a failed start."""

@@ -1,0 +1,23 @@
+"""Exports that are imported on first use."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def lazy_exports(
+    package: dict[str, Any], **modules: str
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, given the names that each module provides."""
+    homes = {name: module for module, names in modules.items() for name in names.split()}
+
+    def get(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        package[name] = getattr(__import__(homes[name], package, None, [name], 1), name)
+        return package[name]
+
+    return get, lambda: sorted({*package, *homes})

@@ -1,0 +1,80 @@
+"""Every Linux-only call, each with its POSIX route beside it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# The variable lets the routes that macOS takes be tested on Linux.
+LINUX = sys.platform == "linux" and not os.environ.get("GLASSPOOL_PORTABLE")
+
+HUGE_PAGE = 2 << 20
+_MADV_HUGEPAGE = 14
+
+
+def anonymous_file() -> int:
+    """A file with no name, which the kernel frees when its last holder is gone."""
+    if sys.platform == "linux" and LINUX:
+        return os.memfd_create("glasspool")
+    import tempfile
+
+    with tempfile.TemporaryFile(buffering=0) as file:
+        return os.dup(file.fileno())
+
+
+def prefer_huge_pages(view: memoryview) -> None:
+    """Advise on memory about to be filled: faulting in small pages costs more than the copy."""
+    if LINUX and len(view) >= 2 * HUGE_PAGE:
+        import ctypes
+
+        address = ctypes.addressof(ctypes.c_char.from_buffer(view))
+        skip = -address % HUGE_PAGE
+        length = (len(view) - skip) // HUGE_PAGE * HUGE_PAGE
+        madvise = ctypes.pythonapi.madvise
+        madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(length), _MADV_HUGEPAGE)
+
+
+def own_memory(pid: int) -> int:
+    """Resident bytes of a process, less what it shares where that is known; 0 if it is gone."""
+    import psutil
+
+    try:
+        info = psutil.Process(pid).memory_info()
+    except (psutil.Error, OSError):
+        return 0
+    return int(info.rss - (getattr(info, "shared", 0) if LINUX else 0))
+
+
+def usable_cpus(root: str = "/") -> float:
+    """CPUs that this process may use, by affinity and cgroup quota."""
+    if sys.platform == "linux" and LINUX:
+        return min([len(os.sched_getaffinity(0)), *_cgroup_quotas(root)])
+    return os.cpu_count() or 1
+
+
+def _cgroup_quotas(root: str) -> list[float]:
+    from pathlib import Path
+
+    def read(*paths: Path) -> list[str]:
+        try:
+            return [line for path in paths for line in path.read_text().splitlines()]
+        except OSError:
+            return []
+
+    quotas = []
+    for line in read(Path(root, "proc/self/cgroup")):
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            mount, files = "", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # Ancestors limit us too, and a container sees its own group at the top of the mount.
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = Path(root, "sys/fs/cgroup", mount, level)
+            words = " ".join(read(*(folder / name for name in files))).split()
+            if len(words) == 2 and words[0].isdigit():
+                quotas.append(int(words[0]) / int(words[1]))
+    return quotas

@@ -1,0 +1,411 @@
+"""`Pool`: the public face of the driver."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager
+from time import monotonic
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple, Unpack, overload
+
+import anyio
+
+from . import _verdicts
+from ._batch import Batch, Progress
+from ._bus import Bus
+from ._call import Call, next_id
+from ._callables import task_name
+from ._driver import Driver
+from ._emitter import Emitter
+from ._errors import PoolError
+from ._in_worker import refuse_while_loading
+from ._inspect import snapshot
+from ._local import require_posix
+from ._loop import current_loop
+from ._observer import Observer
+from ._options import Default, PoolOptions, configure, time_limit, whole
+from ._records import Totals
+from ._stats import PoolStats
+from ._stream import Stream
+
+A = TypeVar("A")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+C = TypeVar("C", bound=Call)
+
+Timeout = float | Default | None
+Items = Iterable[A] | AsyncIterable[A]
+Results = AbstractAsyncContextManager[AsyncIterator[T], None]
+
+DEFAULT = Default.TIMEOUT
+
+
+class Pool(Emitter):
+    """Worker processes for an asyncio or trio program. Constructing one starts nothing.
+
+    `module` is imported by each worker, and its `@register` functions can be run by name.
+    The options are described in docs/options.md.
+    """
+
+    def __init__(
+        self,
+        module: str | os.PathLike[str] | None = None,
+        *,
+        initializer: Callable[..., object] | str | None = None,
+        initargs: Sequence[Any] = (),
+        **options: Unpack[PoolOptions],
+    ) -> None:
+        self._config = configure(module, initializer, initargs, options)
+        self._bus = Bus(self.name)
+        self._totals = Totals()
+        self._observer: Observer | None = None
+        self._driver: Driver | None = None
+        self._closed = False
+        self._opening = threading.RLock()
+
+    @property
+    def name(self) -> str:
+        """The `pool` label in all telemetry."""
+        return self._config.rules.name
+
+    @property
+    def size(self) -> int:
+        """The most workers that the pool runs."""
+        return self._config.rules.size
+
+    def __repr__(self) -> str:
+        return f"<Pool {self.name!r} of {self.size}, {self.stats().state}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a pool cannot be sent to a worker; a task can construct its own")
+
+    # Running tasks
+
+    @overload
+    async def run(
+        self,
+        fn: Callable[[*Ts], Coroutine[Any, Any, T]],
+        /,
+        *args: *Ts,
+        timeout: Timeout = ...,
+        priority: int = ...,
+    ) -> T: ...
+    @overload
+    async def run(
+        self, fn: Callable[[*Ts], T], /, *args: *Ts, timeout: Timeout = ..., priority: int = ...
+    ) -> T: ...
+    @overload
+    async def run(
+        self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...
+    ) -> Any: ...
+    async def run(  # type: ignore[misc]  # mypy cannot match *Ts to *args: Any.
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0
+    ) -> Any:
+        """Run a callable, or a registered name, in a worker and return its result.
+
+        Higher `priority` starts first. `timeout=None` lifts the pool's default. Pass keyword
+        arguments with `functools.partial`.
+        """
+        call = self._prepare(Call(), fn, args, timeout)
+        if priority:
+            call.priority = whole("priority", priority)
+        driver = self._driver
+        if driver is None or driver.scheduler.closing or not driver.loop.is_current():
+            driver = self._open()
+        self._identify(call)
+        driver.scheduler.submit(call, monotonic())
+        driver.settle()
+        try:
+            if call.delivered:
+                # Or a caller that retries a refusal in a loop would starve the event loop.
+                await driver.loop.checkpoint()
+            else:
+                call.waiter = driver.loop.waiter()
+                await call.waiter
+        except BaseException:
+            driver.cancel_call(call)
+            raise
+        if call.outcome == "ok":
+            return call.value
+        try:
+            raise call.value
+        finally:
+            call.value = None  # The traceback leads back here.
+
+    def _prepare(self, call: C, fn: Any, args: Any, timeout: Timeout) -> C:
+        call.name = task_name(fn)
+        call.fn = fn
+        call.args = args
+        call.timeout = (
+            self._config.rules.timeout if timeout is DEFAULT else time_limit("timeout", timeout)
+        )
+        if isinstance(fn, str):
+            call.by_name = True
+        return call
+
+    def _identify(self, call: Call) -> None:
+        """The last step before submitting, in the caller's context."""
+        call.id = next_id()
+        if self._observer is not None:
+            call.context = self._observer.context(call.name, call.id)
+
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: Literal[False] = ...,
+        progress: Progress | None = ...,
+    ) -> list[T]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], T] | str,
+        items: Items[A],
+        *,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: Literal[False] = ...,
+        progress: Progress | None = ...,
+    ) -> list[T]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: bool,
+        progress: Progress | None = ...,
+    ) -> list[T | Exception]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], T] | str,
+        items: Items[A],
+        *,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: bool,
+        progress: Progress | None = ...,
+    ) -> list[T | Exception]: ...
+    async def map(
+        self,
+        fn: Any,
+        items: Items[Any],
+        *,
+        chunksize: int = 1,
+        timeout: Timeout = DEFAULT,
+        return_exceptions: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Any]:
+        """Run `fn` on each item and return the results in order.
+
+        A chunk of `chunksize` items is one task, with one timeout. `progress(n)` is called with
+        the number of items newly finished. The first error cancels the rest, unless
+        `return_exceptions` puts errors in the list.
+        """
+        batch = Batch(self, fn, items, chunksize, timeout, return_exceptions, progress)
+        return await batch.collect()
+
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        ordered: bool = ...,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: Literal[False] = ...,
+        progress: Progress | None = ...,
+    ) -> Results[T]: ...
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], T] | str,
+        items: Items[A],
+        *,
+        ordered: bool = ...,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: Literal[False] = ...,
+        progress: Progress | None = ...,
+    ) -> Results[T]: ...
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        ordered: bool = ...,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: bool,
+        progress: Progress | None = ...,
+    ) -> Results[T | Exception]: ...
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], T] | str,
+        items: Items[A],
+        *,
+        ordered: bool = ...,
+        chunksize: int = ...,
+        timeout: Timeout = ...,
+        return_exceptions: bool,
+        progress: Progress | None = ...,
+    ) -> Results[T | Exception]: ...
+    def imap(
+        self,
+        fn: Any,
+        items: Items[Any],
+        *,
+        ordered: bool = True,
+        chunksize: int = 1,
+        timeout: Timeout = DEFAULT,
+        return_exceptions: bool = False,
+        progress: Progress | None = None,
+    ) -> Results[Any]:
+        """The lazy form of `map`, for items of any number: `async with ... as results`."""
+        return Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, ordered)
+
+    @overload
+    def stream(
+        self, fn: Callable[[*Ts], Items[T]], /, *args: *Ts, timeout: Timeout = ...
+    ) -> Results[T]: ...
+    @overload
+    def stream(self, fn: str, /, *args: Any, timeout: Timeout = ...) -> Results[Any]: ...
+    def stream(self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT) -> Results[Any]:  # type: ignore[misc]
+        """Run a generator as one task: `async with ... as items`. It waits for a slow reader."""
+        return self._prepare(Stream(self), fn, args, timeout)
+
+    # Starting and ending
+
+    def _current(self) -> Driver | None:
+        """The run in progress on this event loop, if there is one."""
+        driver = self._driver
+        if driver is None or driver.ended:
+            return None
+        if driver.pid != os.getpid():
+            raise PoolError(
+                f"Pool {self.name!r} was started before this process was forked, and its workers "
+                "belong to the parent. Construct it at import, but start it after the fork."
+            )
+        if driver.loop.is_current():
+            return driver
+        if driver.loop.is_running():
+            raise PoolError(
+                f"Pool {self.name!r} is in use on another event loop. Give each loop its own "
+                "pool, or share a glasspool.Executor between threads."
+            )
+        driver.abandon()
+        return None
+
+    def _open(self) -> Driver:
+        with self._opening:
+            driver = self._current()
+            if self._closed:
+                raise _verdicts.closed(self.name, "is closing" if driver else "is closed")
+            if driver is None:
+                require_posix()
+                refuse_while_loading()
+                driver = self._driver = Driver(self, current_loop())
+                driver.start()
+            return driver
+
+    async def ready(self) -> None:
+        """Start or reopen the pool, and wait until every initial worker is ready.
+
+        Raises `WorkerCrashError`, with the real error, once a slot's retries are spent.
+        """
+        while (driver := self._current()) and driver.scheduler.closing:
+            await driver.changed()
+        self._closed = False
+        await self._open().wait_until_ready()
+
+    async def close(self, timeout: float | None = None) -> None:
+        """Refuse new work, finish what was accepted, and end the workers.
+
+        Past `timeout`, or if this call is cancelled, the pool is destroyed.
+        """
+        limit = time_limit("timeout", timeout, zero=True)
+        driver = self._current()
+        self._closed = True
+        if driver is None:
+            return
+        try:
+            driver.close(at_once=False)
+            with anyio.move_on_after(limit):
+                while not driver.ended:
+                    await driver.changed()
+        finally:
+            await self._destroy(driver)
+
+    async def destroy(self) -> None:
+        """End the workers now. Unfinished calls raise `PoolClosedError`."""
+        driver = self._current()
+        self._closed = True
+        if driver is not None:
+            await self._destroy(driver)
+
+    async def _destroy(self, driver: Driver) -> None:
+        driver.close(at_once=True)
+        # Killing is quick, and a cancelled caller should leave no process behind either.
+        with anyio.CancelScope(shield=True):
+            while not driver.ended:
+                await driver.changed()
+        await self._bus.flush(driver.loop)
+
+    async def __aenter__(self) -> Self:
+        was_running = self._current() is not None
+        try:
+            await self.ready()
+        except BaseException:
+            if not was_running:
+                await self.destroy()
+            raise
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None or isinstance(error, Exception):
+            await self.close()
+        else:
+            await self.destroy()
+
+    # Looking in
+
+    def stats(self) -> PoolStats:
+        """A frozen snapshot. Safe from any thread."""
+        driver = self._driver
+        if driver is None or driver.ended or driver.pid != os.getpid():
+            return snapshot("closed" if self._closed else "new", self.size, self._totals, None)
+        return snapshot(driver.state, self.size, self._totals, driver.scheduler)
+
+    async def stacks(self) -> dict[int, str]:
+        """What each busy worker is executing now, by slot index, at no risk to it."""
+        if (driver := self._current()) is None:
+            return {}
+        answers = await driver.stacks.by_task(driver.connections.values())
+        return {
+            slot.index: "\n".join(dict.fromkeys(stacks.values()))
+            for slot, stacks in answers.items()
+        }

@@ -1,0 +1,151 @@
+"""One worker process, from spawn to reaping, in a thread of its own.
+
+The thread keeps spawning off the event loop, sees death from the process itself on any POSIX
+system, and still cleans up when the loop has ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+
+from . import _os
+from ._launcher import Death, WorkerSpec
+from ._local_command import command, environment
+from ._worker.process import DUMP_SIGNAL, PARENT_SIGNALS
+
+# It reads a pipe that only the parent holds open. Unlike a thread in the worker it needs no GIL,
+# and unlike Linux's parent-death signal it takes the whole group.
+_WATCHDOG = 'trap "" HUP INT TERM; read _; kill -9 -"$1"'
+_MEMORY_POLL = 0.01
+
+
+class WorkerProcess:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        fds: list[int],
+        lifeline: int,
+        on_spawn: Callable[[], None],
+        on_exit: Callable[[], None],
+    ) -> None:
+        self.pid = 0
+        self._limit = spec.memory_limit
+        self._code: int | None = None
+        self._fault: Death | None = None
+        self._doomed = False
+        self._busy = threading.Event()
+        self._gone = threading.Event()
+        self._thread = _start(self._live, spec, fds, lifeline, on_spawn, on_exit)
+
+    def _live(
+        self,
+        spec: WorkerSpec,
+        fds: list[int],
+        lifeline: int,
+        on_spawn: Callable[[], None],
+        on_exit: Callable[[], None],
+    ) -> None:
+        # The worker inherits the mask, and lifts it once its handlers are in place.
+        signal.pthread_sigmask(signal.SIG_BLOCK, PARENT_SIGNALS)
+        try:
+            with contextlib.ExitStack() as stack:
+                worker = subprocess.Popen(
+                    command(spec, fds),
+                    env=environment(spec),
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=fds,
+                    start_new_session=True,
+                )
+                self.pid = worker.pid
+                stack.callback(self._reap, worker)
+                watchdog = subprocess.Popen(
+                    ["/bin/sh", "-c", _WATCHDOG, "glasspool-watchdog", str(worker.pid)],
+                    env={},
+                    stdin=lifeline,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+                stack.callback(watchdog.wait)
+                stack.callback(watchdog.kill)
+                if self._limit is not None:
+                    stack.callback(_start(self._guard_memory, self._limit).join)
+                    stack.callback(self._busy.set)
+                    stack.callback(self._gone.set)
+                on_spawn()
+                if not self._doomed:
+                    worker.wait()
+                self.kill()
+        except Exception as error:
+            self._fault = Death("start-failed", detail=f"it could not be spawned: {error}")
+        on_exit()
+
+    def _reap(self, worker: subprocess.Popen[bytes]) -> None:
+        self.kill()
+        self._code = worker.wait()
+        # As pid 1 of a container, we inherit whatever the worker's tasks had started.
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.waitpid(-worker.pid, 0)
+
+    def _guard_memory(self, limit: int) -> None:
+        while not self._gone.wait(_MEMORY_POLL):
+            if (used := self.memory()) > limit:
+                self._fault = over_memory_limit(used, limit)
+                self.kill()
+                return
+            self._busy.wait()
+
+    def watch_memory(self) -> None:
+        if self._limit is not None:
+            self._busy.set()
+
+    def rest(self) -> None:
+        self._busy.clear()
+        if self._gone.is_set():
+            self._busy.set()
+
+    def memory(self) -> int:
+        return _os.own_memory(self.pid) if self.pid and self._code is None else 0
+
+    def request_dump(self) -> None:
+        self._signal(os.kill, DUMP_SIGNAL)
+
+    def kill(self) -> None:
+        self._doomed = True
+        self._signal(os.killpg, signal.SIGKILL)
+
+    def _signal(self, send: Callable[[int, int], None], number: int) -> None:
+        if self.pid and self._code is None:
+            # macOS refuses to signal a group that holds only zombies.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                send(self.pid, number)
+
+    def join(self) -> None:
+        if self._thread is not threading.current_thread():
+            self._thread.join(1)
+
+    def death(self, stack: str | None) -> Death:
+        if self._fault is not None:
+            return self._fault
+        code = self._code or 0
+        if code >= 0:
+            return Death("exit", exit_code=code, stack=stack)
+        names = {number.value: number.name for number in signal.Signals}
+        return Death("signal", signal=names.get(-code, f"SIG{-code}"), stack=stack)
+
+
+def over_memory_limit(used: int, limit: int) -> Death:
+    detail = f"it used {used:,} bytes, which is over memory_limit={limit:,}"
+    return Death("memory-limit", signal="SIGKILL", detail=detail)
+
+
+def _start(target: Callable[..., None], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name="glasspool-worker", daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,145 @@
+"""What the scheduler keeps about tasks and slots, and how it reaches the world."""
+
+from __future__ import annotations
+
+import enum
+from collections import deque
+from collections.abc import Collection, Container
+from typing import Any, Protocol
+
+from ._launcher import Death
+from ._wire import NEVER
+from .events import ErrorInfo, Event, ExitReason, Outcome
+
+
+class Phase(enum.Enum):
+    """Where a task is. Whether its caller still waits is apart from this: see `Task.outcome`."""
+
+    NOWHERE = enum.auto()  # Not yet admitted, or no longer on any worker.
+    QUEUED = enum.auto()
+    AHEAD = enum.auto()  # With a busy worker, but still waiting, and recallable.
+    RUNNING = enum.auto()
+    PAUSED = enum.auto()  # Importing or being copied, which is not run time.
+    PROBED = enum.auto()  # Seems overdue; the worker has been asked.
+    SIGNALLED = enum.auto()  # The worker did not answer, so it was signalled for a stack.
+    STOPPING = enum.auto()  # Asked to stop. At the deadline its worker is killed.
+
+
+class State(enum.Enum):
+    EMPTY = enum.auto()
+    STARTING = enum.auto()
+    READY = enum.auto()
+    STOPPING = enum.auto()
+    BACKOFF = enum.auto()
+    DEAD = enum.auto()
+
+
+# Looking a member up on its enum is slow enough to show in the cost of a task.
+NOWHERE, QUEUED, AHEAD, RUNNING, PAUSED, PROBED, SIGNALLED, STOPPING = Phase
+
+
+class Task:
+    """One submission. Defaults live on the class, so that a task is cheap to make."""
+
+    id: int
+    name: str
+    timeout: float = NEVER
+    priority: int = 0
+    by_name = False
+    exempt = False  # From the queue's limits, as part of a batch.
+    bulky = False  # Set by `Port.pack`: it goes through shared memory.
+
+    phase = NOWHERE
+    slot: Slot | None = None
+    submitted = 0.0
+    sent = 0.0
+    started: float | None = None
+    start_by = NEVER  # The deadline on its ticket.
+    deadline = NEVER
+    cost = 0.0
+    bounces = 0  # Workers that died before they could claim it.
+    stuck_loading = False
+    signalled = False
+    timed_out = False
+
+    outcome: Outcome | None = None  # Set once, when the caller is released.
+    value: Any = None  # The result, or the exception to raise.
+    error: ErrorInfo | None = None
+    worker: int | None = None
+    pid: int | None = None
+    wait = 0.0
+    duration = 0.0
+    cpu = 0.0
+
+
+class Slot:
+    """A place for one worker at a time."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.state = State.EMPTY
+        self.pid: int | None = None
+        self.since = 0.0  # When it entered its state.
+        self.deadline = NEVER
+        # In the order in which the worker takes them.
+        self.tasks: dict[int, Task] = {}
+        self.load = 0.0  # Their expected run time.
+        self.budget: float = NEVER  # Tasks that the worker may still be given.
+        self.proven = False  # The worker has finished a task.
+        self.crashes = 0
+        self.replaces: str | None = None
+        self.ending: ExitReason | None = None
+        self.fault: Death | None = None  # Why the pool gave up on the worker.
+        self.killed = False
+
+
+class Port(Protocol):
+    """The scheduler's commands. None of them calls back into it."""
+
+    def spawn(self, slot: Slot) -> None: ...
+    def stop(self, slot: Slot) -> None: ...
+    def kill(self, slot: Slot) -> None: ...
+    def send(self, slot: Slot, task: Task) -> None: ...
+    def cancel(self, slot: Slot, task: Task) -> None: ...
+
+    def pack(self, task: Task) -> tuple[Outcome, BaseException] | None:
+        """Make the task ready to send, or say how it ends instead."""
+
+    def recall(self, slot: Slot) -> Collection[int]:
+        """Take back every task that the worker has not claimed. It will never run those."""
+
+    def probe(self, slot: Slot, task: Task) -> None:
+        """Ask how long the task has run. The answer is `Scheduler.status`."""
+
+    def dump(self, slot: Slot) -> None:
+        """Get a stack by signal. The answer is `Scheduler.dumped`."""
+
+    def give_up(self, slot: Slot) -> None:
+        """A killed worker will not die. Report it as gone."""
+
+
+class Outbox:
+    """Events and ended tasks, in order, and the time at which to call `Scheduler.tick`."""
+
+    def __init__(self, wanted: Container[str]) -> None:
+        self.items: deque[Task | tuple[type[Event], dict[str, Any]]] = deque()
+        self.wanted = wanted  # Events of every task are only made if somebody listens.
+        self.wake_at = NEVER
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        self.items.append((kind, fields))
+
+    def wake(self, at: float) -> None:
+        if at < self.wake_at:
+            self.wake_at = at
+
+
+class Totals:
+    """Counts that last through reopenings."""
+
+    def __init__(self) -> None:
+        self.outcomes = dict.fromkeys(
+            ("ok", "error", "timeout", "crash", "cancelled", "rejected"), 0
+        )
+        self.restarts = 0
+        self.names: set[str] = set()  # Registered in any worker.

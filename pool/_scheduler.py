@@ -1,0 +1,509 @@
+"""Every decision about tasks. No I/O: time is passed in, and commands go to the port.
+
+The rules that it keeps:
+
+1. A submission ends exactly once, in `finish`.
+2. A task runs at most once. It is sent again only after the port has recalled it.
+3. Tasks start by priority, then by age, and none waits in line while a lane is free.
+4. A task handed ahead to a busy worker still counts as waiting. It is recalled before anything
+   could make that show: a cancel, a kill, a more urgent task, a free worker, or a slow task in
+   front of it.
+5. The worker's own clock decides a timeout, unless the worker cannot answer.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from . import _verdicts, events
+from ._errors import RejectedError
+from ._fleet import DUMP_WAIT, Fleet
+from ._launcher import Death
+from ._options import Rules
+from ._queue import Estimates, Queue
+from ._records import (
+    AHEAD,
+    NOWHERE,
+    PAUSED,
+    PROBED,
+    QUEUED,
+    RUNNING,
+    SIGNALLED,
+    STOPPING,
+    Outbox,
+    Phase,
+    Port,
+    Slot,
+    State,
+    Task,
+    Totals,
+)
+from ._wire import NEVER
+
+# A worker is handed tasks ahead until it has this much expected work, or this many.
+AHEAD_WORK = 0.003
+AHEAD_TASKS = 64
+# A task that runs this long was not short after all, and those behind it are recalled.
+STALL = 0.006
+# A helper thread gets the GIL well within this, unless C code holds it.
+ANSWER_WAIT = 0.1
+MAX_BOUNCES = 3
+_UNMEASURED = 1.0
+
+
+class Scheduler:
+    def __init__(self, rules: Rules, port: Port, outbox: Outbox, totals: Totals) -> None:
+        self.rules = rules
+        self.fleet = Fleet(rules, port, outbox, totals)
+        self.queue = Queue(rules.max_queue_wait)
+        self.estimates = Estimates()
+        self.unfinished: dict[int, Task] = {}
+        self.closing = False
+        self.holds = 0  # Batches that a close lets finish.
+        self._port = port
+        self._outbox = outbox
+        self._totals = totals
+        self._roomy: dict[Slot, None] = {}  # Busy slots that may take a task ahead.
+        self._lending: dict[Slot, None] = {}  # Slots from which one may be recalled.
+        self._lowest_ahead: float = NEVER
+
+    # Admission
+
+    def submit(self, task: Task, now: float) -> None:
+        fleet = self.fleet
+        task.submitted = now
+        self.unfinished[task.id] = task
+        if fleet.dead:
+            fleet.revive(now)
+            if fleet.hopeless:
+                self._fail_to_start(task, now)
+                return
+        if not (fleet.free or task.exempt or self._admit(task, now)):
+            return
+        if "task:queued" in self._outbox.wanted:
+            self._outbox.emit(events.TaskQueued, task=task.name, task_id=task.id)
+        if task.priority > self._lowest_ahead:
+            self._recall_all(now)
+        self.queue.add(task)
+        self.queue.push(task)
+        self._dispatch(now)
+
+    def _admit(self, task: Task, now: float) -> bool:
+        rules, queue = self.rules, self.queue
+        if queue.limited >= rules.max_queue and self.backlog() >= rules.max_queue:
+            lanes = rules.size * rules.concurrency
+            drained = self.estimates.get(task.name, _UNMEASURED) * (queue.count + 1) / lanes
+            self._reject(task, _verdicts.queue_full(rules, task, drained), None, now)
+            return False
+        if rules.max_queue_wait < NEVER:
+            wait = queue.hopeless_wait(
+                task, self.fleet.slots, rules.concurrency, self.estimates, now
+            )
+            if wait is not None:
+                self._reject(task, _verdicts.queue_wait(rules, task, wait), wait, now)
+                return False
+            self._outbox.wake(queue.expiry(task))
+        return True
+
+    def backlog(self) -> int:
+        """Waiting tasks beyond those that coming workers will take; negative if there is room."""
+        return self.queue.limited - self.fleet.coming_lanes()
+
+    def _reject(self, task: Task, error: RejectedError, wait: float | None, now: float) -> None:
+        self._leave_queue(task)
+        self._outbox.emit(
+            events.WorkerRejected,
+            task=task.name,
+            task_id=task.id,
+            reason=error.reason,
+            queue_depth=self.queue.count,
+            max_queue=None if self.rules.max_queue == NEVER else self.rules.max_queue,
+            projected_wait=wait,
+        )
+        self.finish(task, "rejected", error, now)
+
+    def _expire(self, task: Task, now: float) -> None:
+        self._reject(task, _verdicts.queue_wait(self.rules, task, None), None, now)
+
+    def _fail_to_start(self, task: Task, now: float) -> None:
+        self.finish(task, "crash", _verdicts.cannot_start(self.rules, self.fleet.last_failure), now)
+
+    # Dispatch
+
+    def _dispatch(self, now: float) -> None:
+        free, queue = self.fleet.free, self.queue
+        while free and (task := self._next(now)):
+            if self.rules.concurrency == 1:
+                slot = free.popitem()[0]
+            else:
+                slot = min(free, key=lambda slot: len(slot.tasks))
+                if len(slot.tasks) + 1 == self.rules.concurrency or slot.budget == 1:
+                    del free[slot]
+            queue.pop()
+            self._send(slot, task, NEVER, now)
+            self._start(slot, task, now)
+        if queue.line and self.rules.min_size < self.rules.size:
+            self.fleet.grow(queue.count, now)
+
+    def _next(self, now: float) -> Task | None:
+        """The task at the head of the line, packed."""
+        queue = self.queue
+        while task := queue.peek():
+            if now - task.submitted > self.rules.max_queue_wait and not task.exempt:
+                self._expire(task, now)
+            elif failure := self._port.pack(task):
+                self.finish(task, *failure, now)
+            else:
+                return task
+        return None
+
+    def _send(self, slot: Slot, task: Task, start_by: float, now: float) -> None:
+        task.slot, task.sent, task.start_by = slot, now, start_by
+        task.cost = _UNMEASURED if task.bulky else self.estimates.get(task.name, _UNMEASURED)
+        slot.tasks[task.id] = task
+        slot.load += task.cost
+        slot.budget -= 1
+        self._port.send(slot, task)
+
+    def _start(self, slot: Slot, task: Task, at: float) -> None:
+        self.queue.remove(task)
+        first = task.worker is None
+        task.started, task.wait = at, at - task.submitted
+        task.worker, task.pid = slot.index, slot.pid
+        if task.bulky:
+            task.phase = PAUSED
+            task.deadline = at + self.rules.start_timeout
+        else:
+            task.phase = RUNNING
+            task.deadline = at + task.timeout
+        outbox = self._outbox
+        if task.deadline < outbox.wake_at:
+            outbox.wake_at = task.deadline
+        self._roomy[slot] = None
+        if first and "task:started" in outbox.wanted:
+            outbox.emit(
+                events.TaskStarted,
+                task=task.name,
+                task_id=task.id,
+                worker=slot.index,
+                pid=slot.pid,
+                wait=task.wait,
+            )
+
+    def _unassign(self, slot: Slot, task: Task) -> None:
+        del slot.tasks[task.id]
+        slot.load = slot.load - task.cost if slot.tasks else 0.0
+        task.slot, task.deadline = None, NEVER
+
+    # Handing ahead
+
+    def balance(self, now: float) -> None:
+        """Move waiting tasks between workers. Called once after a burst of other inputs."""
+        while self.fleet.free and self._lending:
+            self._recall(next(iter(self._lending)), now)
+            self._dispatch(now)
+        if not (self._roomy and self.queue.line and self.rules.hand_ahead):
+            return
+        slots = deque(slot for slot in self._roomy if self._is_brisk(slot, now))
+        self._roomy.clear()
+        while slots:
+            slot = slots.popleft()
+            if slot.load >= AHEAD_WORK or len(slot.tasks) > AHEAD_TASKS or not slot.budget:
+                continue
+            task = self._next(now)
+            if (
+                task is None
+                or task.bulky
+                or self.estimates.get(task.name, _UNMEASURED) > AHEAD_WORK
+            ):
+                self._roomy = dict.fromkeys([slot, *slots])
+                break
+            self.queue.pop()
+            task.phase = AHEAD
+            self._send(slot, task, self.queue.expiry(task), now)
+            self._lending[slot] = None
+            if task.priority < self._lowest_ahead:
+                self._lowest_ahead = task.priority
+            slots.append(slot)
+        if self._lending:
+            self._outbox.wake(now + STALL)
+
+    def _is_brisk(self, slot: Slot, now: float) -> bool:
+        for task in slot.tasks.values():
+            running = task.phase is RUNNING and task.outcome is None and slot.state is State.READY
+            return running and now - (task.started or 0.0) < STALL
+        return False
+
+    def _recall(self, slot: Slot, now: float, *, everything: bool = False) -> None:
+        """Put the tasks handed ahead back in line; from a lost worker, `everything` unclaimed."""
+        self._lending.pop(slot, None)
+        if not self._lending:
+            self._lowest_ahead = NEVER
+        for task_id in self._port.recall(slot):
+            if (task := slot.tasks.get(task_id)) is None:
+                continue
+            if task.phase is not AHEAD and task.outcome is None and not everything:
+                task.start_by = NEVER
+                self._port.send(slot, task)
+                continue
+            self._unassign(slot, task)
+            slot.budget += 1
+            if task.outcome is not None:
+                task.phase = NOWHERE
+                continue
+            if task.phase is not AHEAD:
+                task.started = None
+                task.bounces += 1
+                self.queue.readmit(task)
+            self.queue.push(task)
+            self._outbox.wake(self.queue.expiry(task))
+        if not everything:
+            self._roomy[slot] = None
+            self.fleet.released(slot, now)
+
+    def _recall_all(self, now: float) -> None:
+        for slot in list(self._lending):
+            self._recall(slot, now)
+
+    # News from workers
+
+    def ready(self, slot: Slot, now: float) -> None:
+        self.fleet.ready(slot, now)
+        self._dispatch(now)
+
+    def done(
+        self,
+        slot: Slot,
+        task: Task,
+        outcome: events.Outcome | None,
+        value: Any,
+        ended: float,
+        duration: float,
+        now: float,
+    ) -> None:
+        """The worker is through with the task. With no outcome, call `finish` once it is known."""
+        if task.phase is AHEAD:
+            self._start(slot, task, task.sent)
+        if task.outcome is None:
+            task.duration = duration
+            if outcome != "error" or duration:
+                self.estimates.observe(task.name, duration)
+        if duration > task.timeout and task.phase is not STOPPING:
+            self._report_timeout(slot, task, None, now)
+        self._unassign(slot, task)
+        task.phase = NOWHERE
+        task.started = None
+        slot.proven = True
+        if outcome is not None:
+            self.finish(task, outcome, value, now)
+        for following in slot.tasks.values():
+            if following.start_by < ended:
+                self._drop_expired(slot, ended, now)
+            elif following.phase is AHEAD:
+                self._start(slot, following, ended if ended > following.sent else following.sent)
+                return
+            break
+        if not slot.tasks:
+            self._lending.pop(slot, None)
+        self.fleet.released(slot, now)
+        if self.queue.line:
+            self._dispatch(now)
+
+    def _drop_expired(self, slot: Slot, ended: float, now: float) -> None:
+        """The worker skips a task whose wait was over when the one before it ended."""
+        for task in list(slot.tasks.values()):
+            if task.start_by >= ended:
+                if task.phase is AHEAD:
+                    self._start(slot, task, max(ended, task.sent))
+                return
+            self._unassign(slot, task)
+            slot.budget += 1
+            if task.outcome is None:
+                self._expire(task, now)
+            task.phase = NOWHERE
+
+    def status(self, slot: Slot, task: Task, elapsed: float, stack: str | None, now: float) -> None:
+        """The task has run for `elapsed`, or, if that is negative, is off the clock."""
+        if task.phase in (AHEAD, STOPPING):
+            return
+        asked = task.phase in (PROBED, SIGNALLED)
+        if asked and (elapsed >= task.timeout or (task.stuck_loading and elapsed < 0)):
+            self._time_out(slot, task, stack, now)
+        elif elapsed >= 0:
+            task.stuck_loading = False
+            self._await(task, RUNNING, now + task.timeout - elapsed)
+        elif task.phase is not PAUSED:
+            self._await(task, PAUSED, now + self.rules.start_timeout)
+
+    def dumped(self, slot: Slot, stack: str | None, now: float) -> None:
+        self.fleet.dumped(slot, stack, now)
+        for task in [task for task in slot.tasks.values() if task.phase is SIGNALLED]:
+            self._time_out(slot, task, stack, now)
+
+    def condemn(self, slot: Slot, fault: Death, now: float) -> None:
+        """The worker is alive but unfit. Its death will be a crash."""
+        self.fleet.condemn(slot, fault, now)
+        self._recall(slot, now, everything=True)
+        self._dispatch(now)
+
+    def exited(self, slot: Slot, death: Death, now: float) -> None:
+        # The signal for a stack can itself be fatal, which is no fault of the task's code.
+        if not slot.fault and any(task.signalled for task in slot.tasks.values()):
+            slot.ending = slot.ending or "timeout"
+        if slot.ending:
+            detail = f"the pool killed it to stop another task ({slot.ending})"
+            fate = Death("killed", signal=death.signal, detail=f"{detail}; see concurrency")
+        else:
+            fate = death = slot.fault or death
+        sent = list(slot.tasks.values())
+        self._recall(slot, now, everything=True)
+        names = tuple(task.name for task in slot.tasks.values())
+        pid = slot.pid
+        for task in list(slot.tasks.values()):
+            if task.phase is AHEAD:
+                self._start(slot, task, now)
+            elif task.phase is SIGNALLED:
+                self._report_timeout(slot, task, death.stack, now)
+            self._unassign(slot, task)
+            task.phase = NOWHERE
+        self._roomy.pop(slot, None)
+        self.fleet.exited(slot, death, names, now)
+        for task in sent:
+            if task.phase is NOWHERE or task.bounces > MAX_BOUNCES:
+                self.finish(task, "crash", _verdicts.crashed(self.rules, task, pid, fate), now)
+        if self.fleet.hopeless:
+            while waiting := self.queue.peek():
+                self._fail_to_start(waiting, now)
+        self._dispatch(now)
+
+    # Stopping tasks
+
+    def withdraw(self, task: Task, now: float) -> bool:
+        """Cancel the task only if it has not started."""
+        if task.phase is AHEAD and task.slot in self._lending:
+            self._recall(task.slot, now)
+        waiting = task.phase is QUEUED
+        if waiting:
+            self.finish(task, "cancelled", None, now)
+        self._dispatch(now)
+        return waiting
+
+    def cancel(self, task: Task, now: float, error: BaseException | None = None) -> None:
+        """The caller has gone, or with `error`, has found that a running task has failed."""
+        if task.outcome is not None or self.withdraw(task, now):
+            return
+        slot = task.slot
+        if slot is not None and task.phase is AHEAD:
+            self._start(slot, task, now)
+        self.finish(task, "error" if error else "cancelled", error, now)
+        if slot is not None:
+            self._ask_to_stop(slot, task, self.rules.kill_on_cancel, now)
+
+    def _time_out(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
+        if not task.stuck_loading:
+            self.estimates.observe(task.name, task.timeout)
+        self._report_timeout(slot, task, stack, now)
+        self._ask_to_stop(slot, task, True, now)
+
+    def _report_timeout(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
+        error = _verdicts.timed_out(self.rules, task, stack)
+        task.timed_out = True
+        self._outbox.emit(
+            events.WorkerTimeout,
+            worker=slot.index,
+            pid=slot.pid,
+            task=task.name,
+            task_id=task.id,
+            timeout=error.timeout,
+            stack=stack,
+        )
+        self.finish(task, "timeout", error, now)
+
+    def _ask_to_stop(self, slot: Slot, task: Task, then_kill: bool, now: float) -> None:
+        self._recall(slot, now)
+        if task.slot is slot:
+            self._port.cancel(slot, task)
+            if then_kill:
+                self._await(task, STOPPING, now + self.rules.kill_timeout)
+        self._dispatch(now)
+
+    def _await(self, task: Task, phase: Phase, deadline: float) -> None:
+        task.phase, task.deadline = phase, deadline
+        self._outbox.wake(deadline)
+
+    # Time
+
+    def tick(self, now: float) -> None:
+        """Act on deadlines. All that workers have said so far must have been passed in first."""
+        self._outbox.wake_at = NEVER
+        for task in self.queue.expired(now):
+            if task.phase is AHEAD and task.slot in self._lending:
+                self._recall(task.slot, now)
+            if task.phase is QUEUED:
+                self._expire(task, now)
+        for slot in self.fleet.slots:
+            if slot in self._lending and not self._is_brisk(slot, now):
+                self._recall(slot, now)
+            for task in [task for task in slot.tasks.values() if task.deadline <= now]:
+                if task.slot is slot:
+                    self._overdue(slot, task, now)
+            if slot.deadline <= now:
+                self.fleet.tick(slot, now)
+            self._outbox.wake(min([slot.deadline, *(t.deadline for t in slot.tasks.values())]))
+        self._outbox.wake(min(self.queue.next_expiry(), now + STALL if self._lending else NEVER))
+        self._dispatch(now)
+
+    def _overdue(self, slot: Slot, task: Task, now: float) -> None:
+        if task.phase is STOPPING:
+            task.deadline = NEVER
+            self.fleet.kill(slot, "timeout" if task.timed_out else "cancelled", now)
+            self._recall(slot, now, everything=True)
+        elif task.phase is SIGNALLED:
+            self._time_out(slot, task, None, now)
+        elif task.phase is PROBED:
+            task.signalled = True
+            self._await(task, SIGNALLED, now + DUMP_WAIT)
+            self._port.dump(slot)
+        else:
+            task.stuck_loading = task.phase is PAUSED
+            self._await(task, PROBED, now + ANSWER_WAIT)
+            self._port.probe(slot, task)
+
+    # Ending
+
+    def finish(self, task: Task, outcome: events.Outcome, value: Any, now: float) -> None:
+        """Release the caller, unless that has been done. The task may stay on its worker."""
+        if task.outcome is not None:
+            return
+        task.outcome, task.value = outcome, value
+        if outcome != "ok":
+            self._leave_queue(task)
+            if task.started is not None:
+                task.duration = task.duration or now - task.started
+            elif task.worker is None or task.bounces:
+                task.wait = now - task.submitted
+            if task.error is None and value is not None:
+                task.error = _verdicts.describe(value)
+        del self.unfinished[task.id]
+        self._totals.outcomes[outcome] += 1
+        self._outbox.items.append(task)
+
+    def _leave_queue(self, task: Task) -> None:
+        if task.phase is QUEUED or task.phase is AHEAD:
+            task.phase = NOWHERE
+            self.queue.remove(task)
+            self.queue.compact()
+
+    def wind_down(self, now: float) -> None:
+        """While closing, call after every other input: it ends the workers once work is done."""
+        if not (self.unfinished or self.holds or self.fleet.closed):
+            self.fleet.close(now, at_once=False)
+
+    def destroy(self, now: float) -> None:
+        self.closing = True
+        self.fleet.close(now, at_once=True)
+        self._lending.clear()
+        for task in list(self.unfinished.values()):
+            error = _verdicts.closed(self.rules.name, f"was destroyed before {task.name} finished")
+            self.finish(task, "cancelled", error, now)

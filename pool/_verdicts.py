@@ -1,0 +1,95 @@
+"""The errors that the scheduler gives, each saying what happened and what to change."""
+
+from __future__ import annotations
+
+from ._errors import (
+    PoolClosedError,
+    QueueFullError,
+    QueueWaitError,
+    RejectedError,
+    TaskTimeoutError,
+    WorkerCrashError,
+    safe_str,
+)
+from ._launcher import Death
+from ._options import Rules
+from ._records import Task
+from .events import ErrorInfo
+
+
+def queue_full(rules: Rules, task: Task, retry_after: float) -> QueueFullError:
+    return QueueFullError(
+        f"Pool {rules.name!r} refused {task.name}: no worker is free and the queue is full "
+        f"(max_queue={rules.max_queue}). Retry later, or raise size or max_queue.",
+        retry_after=retry_after,
+    )
+
+
+def queue_wait(rules: Rules, task: Task, projected: float | None) -> QueueWaitError:
+    limit = rules.max_queue_wait
+    what = "it did not start within" if projected is None else f"a {projected:.3g} s wait is over"
+    return QueueWaitError(
+        f"Pool {rules.name!r} refused {task.name}: {what} max_queue_wait={limit:g} s. "
+        "Retry later, or raise size or max_queue_wait.",
+        retry_after=max(limit, (projected or 0) - limit),
+    )
+
+
+def timed_out(rules: Rules, task: Task, stack: str | None) -> TaskTimeoutError:
+    option, limit, doing = "timeout", task.timeout, "running"
+    if task.stuck_loading:
+        option, limit, doing = "start_timeout", rules.start_timeout, "being imported or copied"
+    return TaskTimeoutError(
+        f"{task.name} was still {doing} after {option}={limit:g} s in pool {rules.name!r}. "
+        f"If it needs longer, raise {option}.",
+        timeout=limit,
+        stack=stack,
+    )
+
+
+def explain(death: Death) -> str:
+    if death.detail:
+        return death.detail
+    if death.signal == "SIGKILL":
+        return "it got SIGKILL; if the system ran out of memory, set memory_limit or lower size"
+    return f"it got {death.signal}" if death.signal else f"it exited with code {death.exit_code}"
+
+
+def crashed(rules: Rules, task: Task, pid: int | None, death: Death) -> WorkerCrashError:
+    return _crash_error(
+        f"Worker {pid} of pool {rules.name!r} died while running {task.name}: {explain(death)}. "
+        "The task may have done part of its work, so it was not retried.",
+        death,
+    )
+
+
+def cannot_start(rules: Rules, death: Death) -> WorkerCrashError:
+    return _crash_error(
+        f"Workers of pool {rules.name!r} cannot start: {explain(death)}. Check its module, "
+        "initializer and limits; the pool tries again when work arrives, every 10 s at most.",
+        death,
+    )
+
+
+def _crash_error(message: str, death: Death) -> WorkerCrashError:
+    return WorkerCrashError(
+        message,
+        cause=death.cause,
+        exit_code=death.exit_code,
+        signal=death.signal,
+        stack=death.stack,
+    )
+
+
+def closed(name: str, how: str) -> PoolClosedError:
+    return PoolClosedError(f"Pool {name!r} {how}. `await pool.ready()` or `async with` reopens it.")
+
+
+def describe(error: BaseException) -> ErrorInfo:
+    """One of the pool's own errors, as plain data."""
+    name, message = type(error).__name__, safe_str(error)
+    if isinstance(error, WorkerCrashError):
+        return ErrorInfo(name, message, error.stack, error.cause, error.signal)
+    if isinstance(error, RejectedError):
+        return ErrorInfo(name, message, reason=error.reason)
+    return ErrorInfo(name, message, getattr(error, "stack", None))

@@ -1,0 +1,104 @@
+"""Frames between the pool and a worker. No I/O: the decoder is fed bytes and gives frames."""
+
+from __future__ import annotations
+
+from struct import Struct
+
+# Pool to worker, on the task channel.
+CONFIG = 1
+CALL = 2
+CALL_KEYWORDS = 3
+CHUNK = 4
+STREAM = 5  # The last of the kinds of task.
+SETTINGS = 6
+SYS_PATH = 7
+STOP = 8
+
+# Pool to worker, on the control channel, which a helper thread reads.
+CANCEL = 10
+PROBE = 11  # Answered by STATUS.
+STACKS = 12  # Answered by STACKS. The id names the request.
+CREDIT = 13  # a: how much of a stream's window the reader has freed.
+TRIM = 14
+
+# Worker to pool.
+READY = 20
+START_FAILED = 21
+RESULT = 22  # a: monotonic time of the end, b: run time, c: CPU time.
+ERROR = 23  # As RESULT.
+ITEM = 24  # a: how much of the stream's window the item takes.
+STATUS = 25  # a: run time so far, or OFF_CLOCK. The body is the stack.
+RECORD = 26
+
+OFF_CLOCK = -1.0
+NEVER = float("inf")
+
+# How far a stream may run ahead of its reader: 128 small items, or 1 MiB of larger ones.
+STREAM_WINDOW = 1 << 20
+ITEM_COST = STREAM_WINDOW // 128
+
+# A task's id, and the time after which it must not start. Whoever reads a ticket owns the task.
+TICKET = Struct("<qd")
+
+# Length, masked length, kind, descriptors sent beside the frame, task id, and a, b, c.
+_HEADER = Struct("<QQBBqddd")
+_MASK = 0x9E3779B97F4A7C15
+_SIZE = _HEADER.size
+_pack = _HEADER.pack
+_unpack = _HEADER.unpack_from
+
+Frame = tuple[int, int, int, float, float, float, bytes]
+
+
+class WireError(Exception):
+    """The bytes on a channel are not what the other side's runtime would write."""
+
+
+def frame(
+    kind: int,
+    task_id: int = 0,
+    body: bytes = b"",
+    fds: int = 0,
+    a: float = 0.0,
+    b: float = 0.0,
+    c: float = 0.0,
+) -> bytes:
+    length = len(body)
+    return _pack(length, length ^ _MASK, kind, fds, task_id, a, b, c) + body
+
+
+class Decoder:
+    """Holds only bytes that have arrived, so a bad length cannot cause a large allocation."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._missing = 0
+        self.garbled = False
+
+    def feed(self, data: bytes) -> list[Frame]:
+        """Return the frames that `data` completes. After a bad header, set `garbled` for good."""
+        frames: list[Frame] = []
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return frames
+            data = b"".join(self._pieces)
+            self._pieces.clear()
+        if self.garbled:
+            return frames
+        start, size = 0, len(data)
+        while (end := start + _SIZE) <= size:
+            length, masked, kind, fds, task_id, a, b, c = _unpack(data, start)
+            if length ^ masked != _MASK:
+                self.garbled = True
+                return frames
+            end += length
+            if end > size:
+                break
+            frames.append((kind, fds, task_id, a, b, c, data[start + _SIZE : end]))
+            start = end
+        if start < size:
+            self._pieces.append(data[start:])
+            self._missing = end - size
+        return frames

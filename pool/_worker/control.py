@@ -1,0 +1,104 @@
+"""The helper thread: it delivers cancellations and says what tasks are doing."""
+
+from __future__ import annotations
+
+import sys
+from _thread import RLock, start_new_thread
+from time import monotonic
+
+from .. import _wire
+from .._codec import dumps
+from .channel import read_frames
+from .job import Job
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+
+    from .channel import Channel
+
+
+class Control:
+    def __init__(self, channel: Channel, concurrency: int) -> None:
+        self.jobs: dict[int, Job] = {}
+        self._channel = channel
+        # Keeps the STATUS frames of a job in the order of the states that they report.
+        self._lock = RLock()
+        # Requests can overtake their task's frame, or come after its end; the newest are kept.
+        self._early: dict[tuple[int, int], None] = {}
+        self._max_early = 256 + 2 * concurrency
+        start_new_thread(self._serve, ())
+
+    def begin(self, task_id: int) -> Job:
+        job = Job(task_id)
+        with self._lock:
+            self.jobs[task_id] = job
+            if self._early:
+                job.cancelled = (_wire.CANCEL, task_id) in self._early
+                if (_wire.PROBE, task_id) in self._early:
+                    job.since = None
+        return job
+
+    def pause(self, job: Job) -> None:
+        """Stop the job's clock. Said ahead, since what follows may hold the GIL."""
+        with self._lock:
+            if job.since is not None:
+                job.since = None
+                self._channel.send(_wire.STATUS, job.id, b"", _wire.OFF_CLOCK)
+
+    def resume(self, job: Job) -> None:
+        with self._lock:
+            job.since = monotonic()
+            self._channel.send(_wire.STATUS, job.id, b"", 0.0)
+
+    def _serve(self) -> None:
+        for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
+            if kind == _wire.TRIM:
+                self._channel.segments.trim()
+            elif kind == _wire.STACKS:
+                stacks = {job.id: _stack_of(job) for job in list(self.jobs.values())}
+                self._channel.send(_wire.STACKS, task_id, dumps(stacks, 5))
+            else:
+                self._answer(kind, task_id, amount)
+
+    def _answer(self, kind: int, task_id: int, amount: float) -> None:
+        with self._lock:
+            job = self.jobs.get(task_id)
+            if job is None and kind != _wire.CREDIT:
+                self._early[kind, task_id] = None
+                if len(self._early) > self._max_early:
+                    del self._early[next(iter(self._early))]
+            if kind == _wire.PROBE:
+                since = job.since if job else None
+                elapsed = _wire.OFF_CLOCK if since is None else monotonic() - since
+                stack = _stack_of(job) if job else []
+                self._channel.send(_wire.STATUS, task_id, dumps(stack, 5), elapsed)
+                return
+        if job is not None:
+            if kind == _wire.CANCEL:
+                job.cancelled = True
+            job.credit += amount
+            if wake := job.wake:
+                wake()
+
+
+def _stack_of(job: Job) -> list[tuple[str, int, str]]:
+    """Raw locations, innermost first. Formatting would need imports, and so many GIL waits."""
+    if job.coroutine is not None and not job.coroutine.cr_running:
+        frames = list(_awaited(job.coroutine))[::-1]
+    else:
+        frames = list(_callers(sys._current_frames().get(job.thread)))
+    return [(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames[:200]]
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _awaited(awaitable: object) -> Iterator[FrameType]:
+    while frame := getattr(awaitable, "cr_frame", None) or getattr(awaitable, "gi_frame", None):
+        yield frame
+        awaitable = getattr(awaitable, "cr_await", None) or getattr(awaitable, "gi_yieldfrom", None)

@@ -1,0 +1,31 @@
+"""One task, as the worker's threads see it."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from time import monotonic
+
+from .._wire import STREAM_WINDOW
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Job:
+    # Defaults live on the class, so that a job costs three assignments to make.
+    cancelled = False
+    loading = True
+    part = "argument"  # What is being unpickled.
+    coroutine: Any = None
+    # Called by the control thread when the job is cancelled or given credit.
+    wake: Callable[[], object] | None = None
+    # A stream may send while it has sent less than this.
+    credit: float = STREAM_WINDOW
+
+    def __init__(self, task_id: int) -> None:
+        self.id = task_id
+        self.thread = get_ident()
+        # When the current stage (loading, running or packing) began; None while off the clock.
+        self.since: float | None = monotonic()

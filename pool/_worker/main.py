@@ -1,0 +1,168 @@
+"""A worker's life: load the module, run the initializer, serve tasks, clean up."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+
+from .. import _codec, _namespace, _wire
+from .._codec import dumps, loads
+from .._in_worker import current_job, loading, process, registry
+from .channel import Channel, read_frames
+from .control import Control
+from .job import Job
+from .process import set_up
+from .runner import Runner, flush_output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any, NoReturn
+
+
+class ImportWatch:
+    """An import finder that finds nothing. It stops the clock of a task that is being loaded."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+
+    def find_spec(self, *_: object) -> None:
+        job = current_job()
+        if job is not None and job.loading and process.is_worker:
+            self._control.pause(job)
+
+    def invalidate_caches(self) -> None:
+        pass
+
+
+class Worker:
+    def __init__(self, channel: Channel, config: dict[str, Any]) -> None:
+        self._channel = channel
+        self._config = config
+        control = Control(channel, config["concurrency"])
+        self._runner = Runner(channel, control, config["local"], config["concurrency"] > 1)
+        self._finalizer: Iterator[Any] = iter(())
+        sys.meta_path.insert(0, ImportWatch(control))
+
+    def start(self) -> None:
+        self._configure(self._config["settings"])
+        token = loading.set(True)
+        if module := self._config["module"]:
+            _import(module, self._config["module_is_file"])
+        initializer = self._config["initializer"] and loads(self._config["initializer"])
+        loading.reset(token)
+        if initializer:
+            self._initialize(*initializer)
+        del self._config["initializer"]
+        self._runner.reset_cpu()
+        flush_output()
+        self._channel.send(_wire.READY, 0, dumps((list(registry), _namespace.pinned), 5))
+
+    def _initialize(self, target: object, args: tuple[Any, ...]) -> None:
+        fn = self._runner.resolve(target)
+        pin_changed_globals = _namespace.watch_globals(fn)
+        state = fn(*args)
+        if isinstance(state, CoroutineType):
+            state = self._runner.event_loop().wait(state, Job(0))
+        elif isinstance(state, GeneratorType | AsyncGeneratorType):
+            self._finalizer = iter(self._runner.iterate(state, Job(0)))
+            state = next(self._finalizer, None)
+        process.state = state
+        pin_changed_globals()
+
+    def _configure(self, settings: tuple[str, object] | None) -> None:
+        if settings is not None:
+            module, values = settings
+            self._runner.extension = extension = _import(module, False)
+            extension.configure(values, self._send_record)
+
+    def _send_record(self, record: object) -> None:
+        job = current_job()
+        self._channel.send(_wire.RECORD, job.id if job else 0, dumps(record, 5))
+
+    def serve(self, frames: Iterator[_wire.Frame]) -> None:
+        channel, runner = self._channel, self._runner
+        run: Callable[..., object] = runner.run
+        if self._config["concurrency"] > 1:
+            from .threads import Threads
+
+            run = Threads(runner.run).run
+        for kind, fds, task_id, _, _, _, body in frames:
+            if kind <= _wire.STREAM:
+                files = channel.receive_files(fds) if fds else []
+                deadline = channel.claim(task_id)
+                # The scheduler applies the same test to the same stamp, so needs no answer.
+                if deadline is not None and deadline >= runner.last_end:
+                    run(kind, task_id, body, files, fds)
+                else:
+                    _codec.discard(files)
+                del files
+            elif kind == _wire.SETTINGS:
+                self._configure(loads(body))
+            elif kind == _wire.SYS_PATH:
+                _adopt_path(loads(body))
+            else:
+                return
+
+    def clean_up(self) -> None:
+        try:
+            next(self._finalizer, None)
+        finally:
+            if self._runner.extension is not None:
+                self._runner.extension.close()
+
+
+def _adopt_path(entries: list[str]) -> None:
+    """Take the parent's path. Our own entries go where it has an empty one, or last."""
+    split = entries.index("") if "" in entries else len(entries)
+    sys.path[:] = dict.fromkeys(entries[:split] + sys.path + entries[split + 1 :])
+
+
+def _import(module: str, is_file: bool) -> Any:
+    if not is_file:
+        __import__(module)
+        return sys.modules[module]
+    import importlib.machinery
+    import importlib.util
+
+    folder, filename = os.path.split(module)
+    name = os.path.splitext(filename)[0]
+    sys.path.insert(0, folder)
+    loader = importlib.machinery.SourceFileLoader(name, module)
+    spec = importlib.util.spec_from_file_location(name, module, loader=loader)
+    assert spec is not None
+    loaded = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, loaded)
+    loader.exec_module(loaded)
+    return loaded
+
+
+def main() -> NoReturn:
+    channel = Channel([int(fd) for fd in sys.argv[1].split(",")])
+    _adopt_path(sys.argv[3:])
+    del sys.argv[1:]
+    set_up(channel)
+    frames = read_frames(channel.tasks)
+    code = 1
+    try:
+        worker = Worker(channel, loads(next(frames)[-1]))
+        worker.start()
+    except StopIteration:
+        pass
+    except BaseException as error:
+        from .._exceptions import format_error
+
+        channel.send(_wire.START_FAILED, 0, format_error(error).encode())
+    else:
+        try:
+            worker.serve(frames)
+            worker.clean_up()
+            code = 0
+        except BaseException:
+            sys.__excepthook__(*sys.exc_info())
+        atexit._run_exitfuncs()
+    flush_output()
+    # Not a normal exit, which would wait for any thread that a task left behind.
+    os._exit(code)

@@ -1,0 +1,54 @@
+"""Sets up the worker as a process: signals, crash dumps, forks and output."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+
+from .._in_worker import process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+
+    from .channel import Channel
+else:
+    import _signal as signal  # The signal module would import enum.
+
+# The parent decides when a worker ends, so these do nothing to it.
+PARENT_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+DUMP_SIGNAL = signal.SIGUSR2
+
+
+def set_up(channel: Channel) -> None:
+    process.is_worker = True
+    # A handler, not SIG_IGN, which commands that tasks launch would inherit.
+    for number in PARENT_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    _mask(signal.SIG_UNBLOCK)
+    faulthandler.enable(channel.dump)
+    faulthandler.register(DUMP_SIGNAL, channel.dump)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(line_buffering=True)
+
+    def become_ordinary() -> None:
+        if process.is_worker:
+            process.is_worker = False
+            faulthandler.disable()
+            faulthandler.unregister(DUMP_SIGNAL)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            channel.disconnect()
+        _mask(signal.SIG_UNBLOCK)
+
+    # Blocked across the fork, or a child terminated at once would run the idle handler.
+    os.register_at_fork(
+        before=lambda: _mask(signal.SIG_BLOCK),
+        after_in_parent=lambda: _mask(signal.SIG_UNBLOCK),
+        after_in_child=become_ordinary,
+    )
+
+
+def _mask(how: int) -> None:
+    signal.pthread_sigmask(how, PARENT_SIGNALS)

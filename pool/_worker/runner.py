@@ -1,0 +1,246 @@
+"""Loads, runs and answers one task at a time, in whichever thread calls it."""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock
+from time import monotonic, process_time
+from types import CoroutineType
+
+from .. import _codec, _wire
+from .._codec import INLINE_LIMIT, Packer, Parcel, loads
+from .._errors import SerializationError, UnknownTaskError
+from .._in_worker import check_cancelled, context_job, process, registry
+from .._namespace import pinned
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+    from .._shared_buffer import Descriptor
+    from .channel import Channel
+    from .control import Control
+    from .coroutines import EventLoop
+    from .job import Job
+
+_MAX_CACHED = 1024
+
+
+class _Fault(Exception):
+    """Wraps an error of the pool's own, to tell it from one that the task raised."""
+
+
+class Runner:
+    def __init__(self, channel: Channel, control: Control, local: bool, threaded: bool) -> None:
+        self.last_end = 0.0
+        # Telemetry's part in this worker, if the pool has asked for one.
+        self.extension: Any = None
+        self._channel = channel
+        self._control = control
+        self._threaded = threaded
+        self._packer = Packer(local)
+        self._cache: dict[bytes, tuple[Callable[..., Any], dict[str, Any]]] = {}
+        self._loop: EventLoop | None = None
+        self._lock = allocate_lock()
+        self._cpu = 0.0
+
+    def reset_cpu(self) -> None:
+        self._cpu = process_time()
+
+    def run(self, kind: int, task_id: int, body: bytes, files: list[Descriptor], fds: int) -> None:
+        job = self._control.begin(task_id)
+        if self._threaded:
+            context_job.set(job)
+        else:
+            process.only_job = job
+        try:
+            self._execute(job, kind, body, files, fds)
+        finally:
+            process.only_job = None
+            del self._control.jobs[task_id]
+
+    def _execute(self, job: Job, kind: int, body: bytes, files: list[Descriptor], fds: int) -> None:
+        began = ended = 0.0
+        try:
+            fn, args, scope = self._load(job, body, files, fds)
+            began = job.since = monotonic()
+            try:
+                if scope is None:
+                    value = self._call(job, kind, fn, args)
+                else:
+                    with scope:
+                        value = self._call(job, kind, fn, args)
+            finally:
+                ended = job.since = monotonic()
+                if not process.is_worker:
+                    _leave_fork()
+            self._finish(job, _wire.RESULT, self._pack(job, value), ended - began)
+        except BaseException as error:
+            self._finish(job, _wire.ERROR, self._pack_error(job, error), ended - began)
+
+    def _load(
+        self, job: Job, body: bytes, files: list[Descriptor], fds: int
+    ) -> tuple[Callable[..., Any], Any, Any]:
+        """Imports set off from here stop the job's clock: see `ImportWatch`."""
+        try:
+            if fds or len(body) >= INLINE_LIMIT:
+                job.since = None  # The pool expects this of a large task, and waits to be told.
+            args, context, target = _codec.unpack(body, files, fds) if fds else loads(body)
+            job.part = "callable"
+            fn = self.resolve(target)
+            scope = None if context is None else self.extension.scope(context)
+        except UnknownTaskError as error:
+            raise _Fault(error) from None
+        except BaseException as error:
+            raise _Fault(SerializationError.about(job.part, "unpickled", error)) from None
+        job.loading = False
+        if job.since is None:
+            self._control.resume(job)
+        if job.cancelled:
+            check_cancelled()
+        return fn, args, scope
+
+    def resolve(self, target: Any) -> Any:
+        if type(target) is bytes:
+            try:
+                fn, bindings = self._cache[target]
+            except KeyError:
+                if len(self._cache) >= _MAX_CACHED:
+                    self._cache.clear()
+                fn, bindings = loads(target)
+                bindings = {k: v for k, v in bindings.items() if (fn.__module__, k) not in pinned}
+                self._cache[target] = fn, bindings
+            if bindings:
+                fn.__globals__.update(bindings)
+            return fn
+        if type(target) is tuple:
+            return target[1]
+        if target not in registry:
+            known = tuple(sorted(registry))
+            raise UnknownTaskError(
+                f"No task is registered as {target[:200]!r}. Known names: "
+                f"{', '.join(known) or 'none'}. Names come from the @register functions of the "
+                "module given as Pool(module=...).",
+                name=target[:200],
+                known=known,
+            )
+        return registry[target]
+
+    def _call(self, job: Job, kind: int, fn: Callable[..., Any], args: Any) -> Any:
+        if kind == _wire.CHUNK:
+            return self._call_each(job, fn, *args)
+        value = fn(*args[0], **args[1]) if kind == _wire.CALL_KEYWORDS else fn(*args)
+        if type(value) is CoroutineType:
+            value = self.event_loop().wait(value, job)
+        if kind == _wire.STREAM:
+            return self._stream(job, value)
+        return value
+
+    def _call_each(
+        self, job: Job, fn: Callable[..., Any], items: list[Any], star: bool, keep_going: bool
+    ) -> tuple[list[Any], dict[int, Any]]:
+        """Returns the values, and reports of failures by position."""
+        values: list[Any] = []
+        failures: dict[int, Any] = {}
+        remaining = iter(items)
+        while True:
+            try:
+                for item in remaining:
+                    value = fn(*item) if star else fn(item)
+                    if type(value) is CoroutineType:
+                        value = self.event_loop().wait(value, job)
+                    values.append(value)
+                    if job.cancelled:
+                        check_cancelled()
+                return values, failures
+            except BaseException as error:
+                if job.cancelled or not keep_going:
+                    raise
+                from .._exceptions import report
+
+                failures[len(values)] = report(error, self._packer)
+                values.append(None)
+
+    def _stream(self, job: Job, source: Any) -> None:
+        items = self.iterate(source, job)
+        signal = allocate_lock()
+        sent = 0
+
+        def wake() -> None:
+            if signal.locked():
+                signal.release()
+
+        job.wake = wake
+        try:
+            for item in items:
+                body = self._pack(None, item)
+                cost = max(_wire.ITEM_COST, body.size if isinstance(body, Parcel) else len(body))
+                self._channel.send(_wire.ITEM, job.id, body, cost)
+                sent += cost
+                del item, body
+                while sent >= job.credit and not job.cancelled:
+                    signal.acquire()
+                if job.cancelled:
+                    check_cancelled()
+        finally:
+            getattr(items, "close", tuple)()
+
+    def iterate(self, source: Any, job: Job) -> Iterable[Any]:
+        if hasattr(source, "__anext__"):
+            return self.event_loop().iterate(source, job)
+        items: Iterable[Any] = iter(source)
+        return items
+
+    def event_loop(self) -> EventLoop:
+        if self._loop is None:
+            from .coroutines import EventLoop
+
+            with self._lock:
+                self._loop = self._loop or EventLoop(self._threaded)
+        return self._loop
+
+    def _pack(self, job: Job | None, value: object) -> bytes | Parcel:
+        if job is not None and job.cancelled:
+            value = None
+        try:
+            body = self._packer.pack(value)
+        except BaseException as error:
+            raise _Fault(SerializationError.about("result", "pickled", error)) from None
+        if job is not None and (type(body) is not bytes or len(body) >= INLINE_LIMIT):
+            self._control.pause(job)
+        return body
+
+    def _pack_error(self, job: Job, error: BaseException) -> bytes:
+        job.loading = True
+        from .._exceptions import report
+
+        if type(error) is _Fault:
+            described = report(error.args[0], self._packer, from_task=False)
+        else:
+            described = report(error, self._packer)
+        # The traceback holds the task's arguments, and these frames hold it in a cycle.
+        BaseException.with_traceback(error, None)
+        return _codec.dumps(described, 5)
+
+    def _finish(self, job: Job, kind: int, body: bytes | Parcel, duration: float) -> None:
+        flush_output()
+        cpu, self._cpu = self._cpu, (total := process_time())
+        self.last_end = monotonic()
+        self._channel.send(kind, job.id, body, self.last_end, duration, max(total - cpu, 0.0))
+
+
+def flush_output() -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except Exception:
+        pass
+
+
+def _leave_fork() -> None:
+    """A task forked and its child came back here, where it must not answer for the worker."""
+    import os
+
+    flush_output()
+    os._exit(0)
