@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PORT ?= 8000
+DURATION ?= 600
+
+# A strict editable install links each file, so it is redone when the list of files changes.
+SOURCES := $(shell find pool telemetry -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+
+.PHONY: demo test lint bench soak clean
+.PRECIOUS: $(VENV)/installed-%-$(SOURCES)
+
+demo: $(VENV)/installed-demo-$(SOURCES)
+	@PORT=$(PORT) DURATION=$(DURATION) exec $(BIN)/python -m examples.demo
+
+test: $(VENV)/installed-dev-$(SOURCES)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/installed-dev-$(SOURCES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict -p glasspool
+	$(BIN)/mypy --strict dashboards
+	$(BIN)/mypy --strict examples
+
+bench: $(VENV)/installed-bench-$(SOURCES)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/installed-dev-$(SOURCES)
+	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
+
+clean:
+	rm -rf $(VENV) build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%-$(SOURCES): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]' --config-settings editable_mode=strict
+	@rm -f $(VENV)/installed-$*-*
+	@touch $@

@@ -1,0 +1,92 @@
+"""Serves metrics over ASGI, WSGI or a thread, summed over all server processes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+from wsgiref.simple_server import WSGIServer
+
+import prometheus_client
+import psutil
+from prometheus_client import REGISTRY, CollectorRegistry, multiprocess
+
+from ._families import refresh_all
+
+
+class _AllProcesses:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._files = multiprocess.MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
+
+    def collect(self) -> Iterable[Any]:
+        refresh_all()
+        # A killed process cannot withdraw its gauges, and uvicorn has no hook to do it.
+        for pid in {
+            int(f.stem.rpartition("_")[2]) for f in Path(self._folder).glob("gauge_live*.db")
+        }:
+            if not _is_alive(pid):
+                with contextlib.suppress(FileNotFoundError):
+                    multiprocess.mark_process_dead(pid, self._folder)  # type: ignore[no-untyped-call]
+        metrics: Iterable[Any] = self._files.collect()  # type: ignore[no-untyped-call]
+        return metrics
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _source(registry: CollectorRegistry | None) -> CollectorRegistry:
+    if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        registry = CollectorRegistry()
+        registry.register(_AllProcesses(folder))
+    return REGISTRY if registry is None else registry
+
+
+class MetricsApp:
+    """A class, not a function, so that Starlette's `add_route` takes it for an ASGI app."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._app = prometheus_client.make_asgi_app(registry)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "http":
+            await self._app(scope, receive, send)
+
+
+def metrics_app(registry: CollectorRegistry | None = None) -> MetricsApp:
+    """An ASGI application for `/metrics`."""
+    return MetricsApp(_source(registry))
+
+
+def metrics_wsgi_app(registry: CollectorRegistry | None = None) -> Callable[..., Iterable[bytes]]:
+    """A WSGI application for `/metrics`."""
+    app: Callable[..., Iterable[bytes]] = prometheus_client.make_wsgi_app(_source(registry))
+    return app
+
+
+class MetricsServer:
+    """What `serve_metrics` returns. `port` is the one in use."""
+
+    def __init__(self, server: WSGIServer, join: Callable[[], None]) -> None:
+        self.port = server.server_port
+        self._server = server
+        self._join = join
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        self._join()
+
+
+def serve_metrics(
+    port: int, host: str = "127.0.0.1", *, registry: CollectorRegistry | None = None
+) -> MetricsServer:
+    """Serve metrics from a daemon thread, for bots and scripts. Port 0 picks a free one."""
+    server, thread = prometheus_client.start_http_server(port, host, _source(registry))
+    return MetricsServer(server, thread.join)

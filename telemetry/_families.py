@@ -1,0 +1,102 @@
+"""The metrics' names, types and labels, made once for each registry.
+
+They are ordinary metric objects, since nothing else works with `PROMETHEUS_MULTIPROC_DIR`.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+if TYPE_CHECKING:
+    from ._metrics import Metrics
+
+BUCKETS = (
+    *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
+    *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0),
+)
+
+lock = threading.RLock()
+_by_registry: weakref.WeakKeyDictionary[CollectorRegistry, Families] = weakref.WeakKeyDictionary()
+
+
+class Families:
+    def __init__(self, registry: CollectorRegistry, buckets: tuple[float, ...]) -> None:
+        self.buckets = buckets
+        self.pools: weakref.WeakSet[Metrics] = weakref.WeakSet()
+        # First, so that a scrape has brought the gauges up to date by the time it reads them.
+        registry.register(self)
+
+        def make(kind: Any, name: str, text: str, *labels: str, **extra: Any) -> Any:
+            return kind(f"glasspool_{name}", text, ["pool", *labels], registry=registry, **extra)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            made: Counter = make(Counter, name, text, *labels)
+            return made
+
+        def histogram(name: str, text: str, *labels: str) -> Histogram:
+            made: Histogram = make(Histogram, name, text, *labels, buckets=buckets)
+            return made
+
+        def gauge(name: str, mode: str, text: str, *labels: str) -> Gauge:
+            made: Gauge = make(Gauge, name, text, *labels, multiprocess_mode=f"live{mode}")
+            return made
+
+        self.tasks = counter("tasks_total", "Submissions, by how they ended.", "outcome")
+        self.rejections = counter("rejections_total", "Refused tasks.", "reason")
+        self.failures = counter("task_failures_total", "Failed tasks, by name.", "task", "outcome")
+        self.duration = histogram("task_duration_seconds", "Run time of tasks.", "task")
+        self.cpu = counter("task_cpu_seconds_total", "CPU time that workers spent on tasks.")
+        self.wait = histogram("queue_wait_seconds", "Time until a task started or gave up.")
+        self.startup = histogram("worker_startup_seconds", "Time from spawn to ready.")
+        self.crashes = counter("worker_crashes_total", "Unplanned deaths.", "cause", "signal")
+        self.exits = counter("worker_exits_total", "Workers that the pool ended.", "reason")
+        self.respawns = counter("worker_respawns_total", "Replacements that became ready.")
+        self.listener_errors = counter("listener_errors_total", "Exceptions from listeners.")
+        self.dropped = counter("telemetry_dropped_total", "Items dropped at a limit.", "kind")
+        self.workers = gauge("workers", "sum", "Workers, by state.", "state")
+        self.target = gauge("workers_target", "sum", "Workers that the pool wants now.")
+        self.depth = gauge("queue_depth", "sum", "Tasks waiting to start.")
+        self.capacity = gauge("queue_capacity", "sum", "Tasks that may wait.")
+        self.utilization = gauge("queue_utilization_ratio", "max", "Fullest queue's filled share.")
+        self.memory = gauge("worker_memory_max_bytes", "max", "Own memory of the largest worker.")
+        self.memory_limit = gauge("worker_memory_limit_bytes", "min", "A worker's memory limit.")
+        self.shared = gauge("shared_memory_bytes", "sum", "Shared memory kept for large messages.")
+        self.oldest = gauge(
+            "oldest_task_start_time_seconds", "min", "Unix time at which the oldest task started."
+        )
+
+    def describe(self) -> list[Any]:
+        return []
+
+    def collect(self) -> list[Any]:
+        with lock:
+            for metrics in list(self.pools):
+                metrics.refresh()
+        return []
+
+
+def families_of(registry: CollectorRegistry, buckets: Sequence[float] | None) -> Families:
+    bounds = (
+        BUCKETS if buckets is None else tuple(b for b in map(float, buckets) if b != float("inf"))
+    )
+    if not bounds or not all(low < high for low, high in pairwise((0.0, *bounds))):
+        raise ValueError(f"buckets must be rising seconds above 0, not {buckets!r}")
+    with lock:
+        if registry not in _by_registry:
+            _by_registry[registry] = Families(registry, bounds)
+        families = _by_registry[registry]
+    if buckets is not None and bounds != families.buckets:
+        raise ValueError("buckets differ from those of a pool already in this registry")
+    return families
+
+
+def refresh_all() -> None:
+    with lock:
+        for families in list(_by_registry.values()):
+            families.collect()

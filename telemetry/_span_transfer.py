@@ -1,0 +1,85 @@
+"""Moves a finished span from a worker to the parent's span processor, keeping its ids.
+
+The SDK has no supported way to accept a finished span, so all that relies on its inner workings
+is in this module.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import (
+    Link,
+    SpanContext,
+    SpanKind,
+    Status,
+    StatusCode,
+    TraceFlags,
+    Tracer,
+    TraceState,
+)
+
+Ids = tuple[int, int, int, str]
+
+
+def to_ids(context: SpanContext) -> Ids:
+    state = context.trace_state.to_header()
+    return context.trace_id, context.span_id, int(context.trace_flags), state
+
+
+def from_ids(ids: Ids) -> SpanContext:
+    trace_id, span_id, flags, state = ids
+    trace_state = TraceState.from_header([state]) if state else None
+    return SpanContext(trace_id, span_id, False, TraceFlags(flags), trace_state)
+
+
+def _plain(value: Any) -> Any:
+    """The SDK lets subclasses through, such as enums, which the parent may be unable to import."""
+    if hasattr(value, "items"):
+        return {str.__str__(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    if isinstance(value, str):
+        return str.__str__(value)
+    kinds: tuple[Any, ...] = bool, int, float, bytes
+    return next((kind(value) for kind in kinds if isinstance(value, kind)), None)
+
+
+def to_data(span: ReadableSpan) -> dict[str, Any]:
+    scope = span.instrumentation_scope
+    return {
+        "name": _plain(span.name),
+        "context": to_ids(span.context),
+        "parent": span.parent and to_ids(span.parent),
+        "kind": span.kind.value,
+        "attributes": _plain(span.attributes),
+        "events": [(_plain(e.name), _plain(e.attributes), e.timestamp) for e in span.events],
+        "links": [(to_ids(link.context), _plain(link.attributes)) for link in span.links],
+        "status": (span.status.status_code.value, span.status.description),
+        "times": (span.start_time, span.end_time),
+        "scope": (scope.name, scope.version, scope.schema_url) if scope else ("",),
+    }
+
+
+def deliver(data: dict[str, Any], tracer: Tracer) -> None:
+    # Only the SDK's tracer has a span processor.
+    if (processor := getattr(tracer, "span_processor", None)) is None:
+        return
+    code, description = data["status"]
+    span = ReadableSpan(
+        name=data["name"],
+        context=from_ids(data["context"]),
+        parent=data["parent"] and from_ids(data["parent"]),
+        resource=getattr(tracer, "resource", None),
+        attributes=data["attributes"],
+        events=[Event(*event) for event in data["events"]],
+        links=[Link(from_ids(ids), attributes) for ids, attributes in data["links"]],
+        kind=SpanKind(data["kind"]),
+        status=Status(StatusCode(code), description),
+        start_time=data["times"][0],
+        end_time=data["times"][1],
+        instrumentation_scope=InstrumentationScope(*data["scope"]),
+    )
+    processor.on_end(span)

@@ -1,0 +1,70 @@
+"""In a worker, makes the task's span current, and sends the spans that it opens to the parent."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any
+
+from opentelemetry import baggage, context, trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
+
+from ._in_worker import send
+from ._span_transfer import Ids, from_ids, to_data, to_ids
+
+_EMPTY = context.Context()
+_lock = threading.Lock()
+_has_provider = False
+
+
+class _SystemIds(IdGenerator):
+    """The default draws on `random`, so a task that seeds it would repeat span ids."""
+
+    def generate_span_id(self) -> int:
+        return int.from_bytes(os.urandom(8)) or 1
+
+    def generate_trace_id(self) -> int:
+        return int.from_bytes(os.urandom(16)) or 1
+
+
+class _Forwarder(SpanProcessor):
+    def on_end(self, span: ReadableSpan) -> None:
+        send("spans", lambda: to_data(span))
+
+
+def _ensure_provider() -> None:
+    """At the first traced task, so that the module and initializer could set their own."""
+    global _has_provider
+    with _lock:
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            provider = TracerProvider(
+                ParentBased(ALWAYS_ON), Resource.get_empty(), False, id_generator=_SystemIds()
+            )
+            provider.add_span_processor(_Forwarder())
+            trace.set_tracer_provider(provider)
+        _has_provider = True
+
+
+class Scope:
+    def __init__(self, carried: tuple[int, int, int, str, dict[str, str]]) -> None:
+        if not _has_provider:
+            _ensure_provider()
+        self._context = trace.set_span_in_context(
+            trace.NonRecordingSpan(from_ids(carried[:4])), _EMPTY
+        )
+        for key, value in carried[4].items():
+            self._context = baggage.set_baggage(key, value, self._context)
+
+    def __enter__(self) -> None:
+        self._token: Any = context.attach(self._context)
+
+    def __exit__(self, *_: object) -> None:
+        context.detach(self._token)
+
+
+def current_ids() -> Ids | None:
+    ids = trace.get_current_span().get_span_context()
+    return to_ids(ids) if ids.is_valid else None

@@ -1,0 +1,31 @@
+import pytest
+
+from glasspool import Pool
+from support.leaks import no_leaks_from
+
+
+@pytest.fixture(params=["asyncio", "uvloop", "trio"])
+def anyio_backend(request):
+    if request.param == "uvloop":
+        return "asyncio", {"use_uvloop": True}
+    return request.param
+
+
+@pytest.fixture
+def launcher():
+    return None
+
+
+@pytest.fixture
+async def make_pool(launcher):
+    """Makes pools of one worker unless told otherwise, and checks that they leave nothing."""
+    pools = []
+
+    def make(module=None, **options):
+        pools.append(Pool(module, **{"size": 1, "launcher": launcher, **options}))
+        return pools[-1]
+
+    with no_leaks_from(launcher):
+        yield make
+        for pool in pools:
+            await pool.destroy()
