@@ -1,0 +1,125 @@
+"""`live_app`: serves the live page, and the data that it polls for.
+
+Both come from one URL and differ only in the query, so the page needs no idea of where it is
+mounted. Every response ends at once, so none can hold up a server's shutdown.
+"""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import json
+import os
+import re
+import time
+from importlib import resources
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from ._instrument import pool_of
+from ._live_history import History
+
+if TYPE_CHECKING:
+    from .._executor import Executor
+    from .._pool import Pool
+
+
+class _Response(NamedTuple):
+    status: int
+    body: str
+    type: str = "text/plain"
+    policy: str = ""
+
+
+@functools.cache
+def _page() -> _Response:
+    """index.html with its scripts and styles inlined, and a policy that allows only those."""
+    folder = resources.files(__package__) / "static"
+    hashes = {"script": "", "style": ""}
+
+    def inline(match: re.Match[str]) -> str:
+        tag = "script" if match[1] else "style"
+        text = (folder / (match[1] or match[2])).read_text("utf-8")
+        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+        hashes[tag] += f" 'sha256-{digest}'"
+        return f"<{tag}>{text}</{tag}>"
+
+    assets = r'<script src="(.+?)"></script>|<link rel="stylesheet" href="(.+?)">'
+    html = re.sub(assets, inline, (folder / "index.html").read_text("utf-8"))
+    policy = (
+        f"; script-src{hashes['script']}; style-src{hashes['style']}; connect-src 'self'"
+        "; img-src data:; require-trusted-types-for 'script'"
+    )
+    return _Response(200, html, "text/html", policy)
+
+
+class LiveApp:
+    """What `live_app` returns."""
+
+    def __init__(self, pools: list[Pool]) -> None:
+        self._histories = [History(pool) for pool in pools]
+        self._made = time.time_ns()
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        if scope["type"] != "http":
+            return
+        response = self._answer(scope)
+        body = response.body.encode()
+        headers = {
+            "allow": "GET, HEAD",
+            "cache-control": "no-store",
+            "content-length": str(len(body)),
+            "content-security-policy": "default-src 'none'; base-uri 'none'; form-action 'none'"
+            f"; frame-ancestors 'self'{response.policy}",
+            "content-type": f"{response.type}; charset=utf-8",
+            "x-content-type-options": "nosniff",
+        }
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await send({"type": "http.response.start", "status": response.status, "headers": encoded})
+        await send(
+            {"type": "http.response.body", "body": b"" if scope["method"] == "HEAD" else body}
+        )
+
+    def _answer(self, scope: Any) -> _Response:
+        # Only a Starlette mount is known to say where it ends. Other routers may leave the path
+        # whole, so there the page answers whatever it is sent.
+        if "app_root_path" in scope and scope["path"].removeprefix(scope["root_path"]).strip("/"):
+            return _Response(404, "Not Found")
+        if scope["method"] not in ("GET", "HEAD"):
+            return _Response(405, "The live page is read-only.")
+        query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
+        return self._data(query) if "since" in query else _page()
+
+    def _data(self, query: dict[str, str]) -> _Response:
+        # A restarted container has the same pid, and forks of one master have the same `_made`.
+        process = f"{os.getpid()}-{self._made}"
+        if query.get("process", process) != process:
+            return _Response(409, "This is another server process.")
+        histories = self._histories
+        try:
+            since, index = float(query["since"]), int(query.get("pool", 0))
+        except ValueError:
+            return _Response(400, "`since` is a time from an earlier answer; `pool` is an index.")
+        index = index if 0 <= index < len(histories) else 0
+        data = {
+            "process": process,
+            "pid": os.getpid(),
+            "pools": [history.summary() for history in histories],
+            "pool": index,
+            **histories[index].report(since),
+        }
+        return _Response(200, json.dumps(data, separators=(",", ":")), "application/json")
+
+
+def live_app(*pools: Pool | Executor) -> LiveApp:
+    """An ASGI application that shows these pools live, under any mount path.
+
+    It records from this call on. It shows stacks and error messages, and has no access control
+    of its own.
+    """
+    if not pools:
+        raise TypeError("live_app needs at least one Pool or Executor")
+    return LiveApp(list(dict.fromkeys(map(pool_of, pools))))

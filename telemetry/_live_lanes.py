@@ -1,0 +1,80 @@
+"""The live page's timeline: what ran on each worker, and when workers came and went."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from ..events import Outcome
+
+MAX_MARKS = 120
+
+
+@dataclass(slots=True)
+class _Bar:
+    """One task, or several that were too small to draw apart. A mix of names has no `task`."""
+
+    id: int
+    start: float
+    end: float
+    full_at: float
+    task: str | None
+    outcome: Outcome
+    busy: float
+    failed: int
+    count: int = 1
+
+
+class Lane:
+    """Tasks shorter than `grain` share bars, so their rate does not decide how far back it goes."""
+
+    def __init__(self, span: float, grain: float, rows: int) -> None:
+        self._grain = grain
+        self._bars: deque[_Bar] = deque(maxlen=int(2 * rows * span / grain))
+        self._marks: deque[dict[str, Any]] = deque(maxlen=MAX_MARKS)
+        self._open: _Bar | None = None
+        self._ids = 0
+
+    def add(self, now: float, task: str, outcome: Outcome, duration: float) -> None:
+        bar = self._open
+        if bar is not None and now < bar.full_at and duration < self._grain:
+            bar.end = now
+            bar.count += 1
+            bar.busy += duration
+            if task != bar.task:
+                bar.task = None
+            if outcome != "ok":
+                bar.failed += 1
+                bar.outcome = outcome
+            return
+        self._ids += 1
+        start, failed = now - duration, int(outcome != "ok")
+        bar = _Bar(self._ids, start, now, now + self._grain, task, outcome, duration, failed)
+        self._bars.append(bar)
+        self._open = bar if duration < self._grain else None
+
+    def mark(self, now: float, kind: str, detail: str, took: float = 0) -> None:
+        self._ids += 1
+        self._marks.append(
+            {"id": self._ids, "at": now, "kind": kind, "detail": detail, "took": took}
+        )
+        self._open = None
+
+    def report(self, since: float) -> dict[str, Any]:
+        """What is new or has grown. Bars are many, so they travel as rows, times in milliseconds."""
+        bars = [
+            (
+                bar.id,
+                int(bar.start * 1000),
+                int(bar.end * 1000),
+                bar.task,
+                bar.outcome,
+                bar.count,
+                bar.failed,
+                int(bar.busy * 1e6),
+            )
+            for bar in takewhile(lambda bar: bar.end >= since, reversed(self._bars))
+        ]
+        return {"bars": bars[::-1], "marks": [mark for mark in self._marks if mark["at"] >= since]}

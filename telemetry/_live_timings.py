@@ -1,0 +1,80 @@
+"""The live page's percentiles: wait and run time by task over the last minute."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+PERIOD = 10.0
+PERIODS = 6
+QUANTILES = (0.5, 0.95, 0.99)
+
+# From 1 µs to 19 hours. The middle of a bucket is within 5% of everything in it.
+_STEP = 2 ** (1 / 8)
+_BOUNDS = [1e-6 * _STEP**n for n in range(289)]
+
+_Histogram = defaultdict[int, int]
+
+
+class Tally:
+    """One task name in one period."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.failed = 0
+        self.wait: _Histogram = defaultdict(int)
+        self.run: _Histogram = defaultdict(int)
+
+    def observe(self, wait: float, run: float) -> None:
+        self.wait[bisect_left(_BOUNDS, wait)] += 1
+        self.run[bisect_left(_BOUNDS, run)] += 1
+
+
+def _merge(histograms: Iterable[_Histogram]) -> _Histogram:
+    merged: _Histogram = defaultdict(int)
+    for histogram in histograms:
+        for bucket, count in histogram.items():
+            merged[bucket] += count
+    return merged
+
+
+def _quantiles(histogram: _Histogram) -> list[float] | None:
+    if not histogram:
+        return None
+    buckets = sorted(histogram)
+    ranks = list(accumulate(histogram[bucket] for bucket in buckets))
+    return [1e-6 * _STEP ** (buckets[bisect_left(ranks, q * ranks[-1])] - 0.5) for q in QUANTILES]
+
+
+class Timings:
+    def __init__(self) -> None:
+        self._periods: deque[tuple[float, defaultdict[str, Tally]]] = deque(maxlen=PERIODS + 1)
+
+    def period(self, now: float) -> defaultdict[str, Tally]:
+        """The tallies, by task name, to add to at this time."""
+        start = now - now % PERIOD
+        if not self._periods or self._periods[-1][0] != start:
+            self._periods.append((start, defaultdict(Tally)))
+        return self._periods[-1][1]
+
+    def report(self, now: float) -> dict[str, Any]:
+        by_task: defaultdict[str, list[Tally]] = defaultdict(list)
+        for start, period in self._periods:
+            if start + PERIOD > now - PERIOD * PERIODS:
+                for task, tally in period.items():
+                    by_task[task].append(tally)
+        waits = {task: _merge(t.wait for t in tallies) for task, tallies in by_task.items()}
+        tasks = [
+            {
+                "name": task,
+                "count": sum(tally.count for tally in tallies),
+                "failed": sum(tally.failed for tally in tallies),
+                "wait": _quantiles(waits[task]),
+                "run": _quantiles(_merge(tally.run for tally in tallies)),
+            }
+            for task, tallies in by_task.items()
+        ]
+        return {"tasks": tasks, "wait": _quantiles(_merge(waits.values()))}
