@@ -37,5 +37,6 @@ $(BIN)/python:
 
 $(VENV)/installed-%-$(SOURCES): pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]' --config-settings editable_mode=strict
+	@$(BIN)/python -m compileall -q build/__editable__*
 	@rm -f $(VENV)/installed-$*-*
 	@touch $@

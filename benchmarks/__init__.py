@@ -1,0 +1,1 @@
+"""Speed as ratios to other pools, measured in one run. See docs/benchmarks.md."""
