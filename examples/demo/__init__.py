@@ -1,0 +1,1 @@
+"""A web service on a pool, and traffic that overloads, hangs and crashes it."""

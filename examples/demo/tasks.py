@@ -1,0 +1,88 @@
+"""What the workers run."""
+
+import ctypes
+import hashlib
+import io
+import os
+import re
+import resource
+import warnings
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from glasspool import register
+
+# Pillow reads many more, some of them by running other programs.
+FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP")
+MAX_PIXELS = 50_000_000
+SCRYPT = {"n": 2**15, "r": 8, "p": 6}
+
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+class BadPicture(Exception):
+    """The upload is at fault. `status` is the HTTP status that says how."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@register
+def thumbnail(data: bytes, size: int) -> bytes:
+    """A PNG that fits in a square of `size` pixels."""
+    picture = _decode(data, size)
+    picture.thumbnail((size, size))
+    picture.save(output := io.BytesIO(), "PNG")
+    return output.getvalue()
+
+
+def _decode(data: bytes, size: int) -> Image.Image:
+    try:
+        # Pillow only warns until a picture has twice the pixels allowed.
+        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+            picture = Image.open(io.BytesIO(data), formats=FORMATS)
+            picture.draft(None, (4 * size, 4 * size))
+            picture.load()
+            ImageOps.exif_transpose(picture, in_place=True)
+            return _to_rgb(picture)
+    except UnidentifiedImageError:
+        raise BadPicture(415, f"The body is not a picture in {', '.join(FORMATS)}.") from None
+    except (Image.DecompressionBombWarning, Image.DecompressionBombError):
+        raise BadPicture(413, f"The picture has more than {MAX_PIXELS:,} pixels.") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise BadPicture(422, f"The picture is damaged: {error}") from error
+
+
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode in ("I", "F"):
+        raise BadPicture(415, "Signed and 32-bit samples have no fixed white. Use 8 or 16 bits.")
+    if picture.mode not in ("RGB", "RGBA", "P"):
+        picture.info.pop("icc_profile", None)  # It describes colours that are not RGB.
+    if picture.mode.startswith("I;16"):
+        # Converting alone would clip every level above 255 to white.
+        picture = picture.convert("I").point(lambda level: level / 257).convert("L")
+        if "transparency" in picture.info:
+            picture.info["transparency"] //= 257
+    return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+
+
+@register
+def hash_password(password: bytes) -> str:
+    """`scrypt$n$r$p$salt$key`, the last two in hex."""
+    salt = os.urandom(16)
+    key = hashlib.scrypt(password, salt=salt, maxmem=2**26, dklen=32, **SCRYPT)
+    return "$".join(["scrypt", *map(str, SCRYPT.values()), salt.hex(), key.hex()])
+
+
+@register
+def hang() -> None:
+    """Backtracks for ever in C code that holds the GIL, where no thread could be stopped."""
+    re.fullmatch(r"(\w+ ?)+", "a" * 64 + "!")
+
+
+@register
+def crash() -> None:
+    """Reads a null pointer, as a faulty C extension might."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(0)
