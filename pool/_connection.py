@@ -229,6 +229,10 @@ class Connection:
         self._scheduler.dumped(self.slot, stack, monotonic())
         self._driver.settle()
 
+    def displaced(self) -> None:
+        self._scheduler.fleet.displace(self.slot, monotonic())
+        self._driver.settle()
+
     def exited(self, death: Death) -> None:
         if self._start_error:
             lines = self._start_error.strip().splitlines()

@@ -101,14 +101,22 @@ class Fleet:
         if slot.state is not State.READY:
             return
         if slot.tasks:
-            if slot.budget and len(slot.tasks) < self._rules.concurrency:
+            if slot.budget and not slot.displaced and len(slot.tasks) < self._rules.concurrency:
                 self.free[slot] = None
         elif self.closed or not slot.budget:
             self._stop(slot, "close" if self.closed else "max-tasks", EXIT_GRACE, now)
+        elif slot.displaced:
+            self._stop(slot, "moved", EXIT_GRACE, now)
         else:
             self.free[slot] = None
             if self._elastic:
                 self._set_deadline(slot, now + self._rules.idle_timeout)
+
+    def displace(self, slot: Slot, now: float) -> None:
+        """Replace the worker once its tasks have ended."""
+        slot.displaced = True
+        self.free.pop(slot, None)
+        self.released(slot, now)
 
     def kill(self, slot: Slot, reason: events.ExitReason | None, now: float) -> None:
         """With no reason, the death is a crash."""
@@ -230,7 +238,7 @@ class Fleet:
             slot.crashes = 0
         slot.replaces = replaces
         slot.pid = slot.ending = slot.fault = None
-        slot.killed = slot.proven = False
+        slot.killed = slot.proven = slot.displaced = False
         self._enter(slot, State.EMPTY, now)
 
     def _enter(self, slot: Slot, state: State, now: float) -> None:

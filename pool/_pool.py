@@ -142,7 +142,7 @@ class Pool(Emitter):
             call.value = None  # The traceback leads back here.
 
     def _prepare(self, call: C, fn: Any, args: Any, timeout: Timeout) -> C:
-        call.name = task_name(fn)
+        call.work = call.name = task_name(fn)
         call.fn = fn
         call.args = args
         call.timeout = (

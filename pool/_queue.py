@@ -44,7 +44,7 @@ class Queue:
         if not task.exempt:
             self.limited += 1
         if self._timed:
-            self._kinds[task.priority, task.name] += 1
+            self._kinds[task.priority, task.work] += 1
             if not task.exempt:
                 self._by_age[task] = None
 
@@ -53,7 +53,7 @@ class Queue:
         if not task.exempt:
             self.limited -= 1
         if self._timed:
-            kind = task.priority, task.name
+            kind = task.priority, task.work
             self._kinds[kind] -= 1
             if not self._kinds[kind]:
                 del self._kinds[kind]
@@ -121,7 +121,7 @@ class Queue:
             for other in slot.tasks.values():
                 if other.phase is AHEAD or other.started is None:
                     break
-                left = max(estimates.get(other.name, 0.0) - (now - other.started), 0)
+                left = max(estimates.get(other.work, 0.0) - (now - other.started), 0)
                 work += left
                 filled += min(left / limit, 1)
             if filled < 0:

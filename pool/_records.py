@@ -43,6 +43,7 @@ class Task:
 
     id: int
     name: str
+    work: str  # What its run time is estimated by: its name, unless it is a chunk.
     timeout: float = NEVER
     priority: int = 0
     by_name = False
@@ -91,6 +92,7 @@ class Slot:
         self.ending: ExitReason | None = None
         self.fault: Death | None = None  # Why the pool gave up on the worker.
         self.killed = False
+        self.displaced = False  # Its launcher has a better place for it.
 
 
 class Port(Protocol):

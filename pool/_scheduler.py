@@ -93,7 +93,7 @@ class Scheduler:
         rules, queue = self.rules, self.queue
         if queue.limited >= rules.max_queue and self.backlog() >= rules.max_queue:
             lanes = rules.size * rules.concurrency
-            drained = self.estimates.get(task.name, _UNMEASURED) * (queue.count + 1) / lanes
+            drained = self.estimates.get(task.work, _UNMEASURED) * (queue.count + 1) / lanes
             self._reject(task, _verdicts.queue_full(rules, task, drained), None, now)
             return False
         if rules.max_queue_wait < NEVER:
@@ -160,7 +160,7 @@ class Scheduler:
 
     def _send(self, slot: Slot, task: Task, start_by: float, now: float) -> None:
         task.slot, task.sent, task.start_by = slot, now, start_by
-        task.cost = _UNMEASURED if task.bulky else self.estimates.get(task.name, _UNMEASURED)
+        task.cost = _UNMEASURED if task.bulky else self.estimates.get(task.work, _UNMEASURED)
         slot.tasks[task.id] = task
         slot.load += task.cost
         slot.budget -= 1
@@ -215,7 +215,7 @@ class Scheduler:
             if (
                 task is None
                 or task.bulky
-                or self.estimates.get(task.name, _UNMEASURED) > AHEAD_WORK
+                or self.estimates.get(task.work, _UNMEASURED) > AHEAD_WORK
             ):
                 self._roomy = dict.fromkeys([slot, *slots])
                 break
@@ -288,7 +288,7 @@ class Scheduler:
         if task.outcome is None:
             task.duration = duration
             if outcome != "error" or duration:
-                self.estimates.observe(task.name, duration)
+                self.estimates.observe(task.work, duration)
         if duration > task.timeout and task.phase is not STOPPING:
             self._report_timeout(slot, task, None, now)
         self._unassign(slot, task)
@@ -402,7 +402,7 @@ class Scheduler:
 
     def _time_out(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
         if not task.stuck_loading:
-            self.estimates.observe(task.name, task.timeout)
+            self.estimates.observe(task.work, task.timeout)
         self._report_timeout(slot, task, stack, now)
         self._ask_to_stop(slot, task, True, now)
 

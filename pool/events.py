@@ -11,7 +11,7 @@ from typing import ClassVar, Literal
 Outcome = Literal["ok", "error", "timeout", "crash", "cancelled", "rejected"]
 RejectReason = Literal["queue-depth", "queue-wait"]
 CrashCause = Literal["exit", "signal", "memory-limit", "start-failed", "killed", "node-lost"]
-ExitReason = Literal["timeout", "cancelled", "max-tasks", "idle", "close"]
+ExitReason = Literal["timeout", "cancelled", "max-tasks", "idle", "moved", "close"]
 
 
 @dataclass(frozen=True)

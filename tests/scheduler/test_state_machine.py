@@ -1,0 +1,209 @@
+"""Any interleaving of callers, workers and time keeps the scheduler's rules."""
+
+from collections import Counter
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from glasspool._records import Phase, State
+from glasspool._wire import NEVER
+from support.simulation import Simulation
+
+any_index = st.integers(0, 20)
+has_workers = precondition(lambda self: self.sim.workers)
+is_open = precondition(lambda self: not self.sim.scheduler.closing)
+
+
+class Machine(RuleBasedStateMachine):
+    sim = None
+
+    @initialize(
+        size=st.integers(1, 3),
+        spare=st.sampled_from([0, 0, 1, 3]),
+        concurrency=st.sampled_from([1, 1, 1, 2]),
+        warm=st.sampled_from([True, True, False]),
+        rules=st.fixed_dictionaries(
+            {
+                "timeout": st.sampled_from([NEVER, 0.05]),
+                "kill_timeout": st.sampled_from([0, 0.5]),
+                "kill_on_cancel": st.booleans(),
+                "max_queue": st.sampled_from([NEVER, NEVER, 6, 1, 0]),
+                "max_queue_wait": st.sampled_from([NEVER, 0.004, 0.3]),
+                "max_restarts": st.integers(0, 2),
+                "max_tasks_per_worker": st.sampled_from([NEVER, NEVER, 1, 4]),
+                "idle_timeout": st.just(0.2),
+            }
+        ),
+    )
+    def start(self, size, spare, concurrency, warm, rules):
+        min_size = max(size - spare, 0)
+        self.sim = Simulation(size=size, min_size=min_size, concurrency=concurrency, **rules)
+        self.sim.scheduler.estimates["short"] = 0.0001
+        if warm:
+            self.sim.start_all()
+
+    def slot(self, index):
+        return list(self.sim.workers)[index % len(self.sim.workers)]
+
+    @is_open
+    @rule(
+        name=st.sampled_from(["short"] * 6 + ["other", "unpicklable"]),
+        priority=st.sampled_from([0, 0, 0, 1, -1]),
+        exempt=st.sampled_from([False, False, False, True]),
+        count=st.integers(1, 5),
+        then_balance=st.booleans(),
+    )
+    def submit(self, name, priority, exempt, count, then_balance):
+        sim, scheduler = self.sim, self.sim.scheduler
+        for _ in range(count):
+            had_free = bool(scheduler.fleet.free)
+            task = sim.submit(name, priority=priority, exempt=exempt)
+            if task.outcome == "rejected":
+                assert not had_free and not exempt
+            elif task.phase is Phase.QUEUED and not exempt:
+                assert scheduler.backlog() <= sim.rules.max_queue
+            ahead = [t for t in sim.tasks if t.phase is Phase.AHEAD and t.priority < priority]
+            if task.outcome is None:
+                assert all(t not in self.unclaimed() for t in ahead)
+        if then_balance:
+            self.balance()
+
+    def unclaimed(self):
+        return {task for worker in self.sim.workers.values() for task, _ in worker.tickets}
+
+    @rule()
+    def balance(self):
+        sim = self.sim
+        sim.balance()
+        if sim.scheduler.fleet.free:
+            assert not [t for t in self.unclaimed() if t.phase is Phase.AHEAD]
+
+    @precondition(lambda self: self.sim.scheduler.unfinished)
+    @rule(index=any_index)
+    def cancel(self, index):
+        waiting = list(self.sim.scheduler.unfinished.values())
+        task = waiting[index % len(waiting)]
+        self.sim.abandon(task)
+        assert task.outcome == "cancelled"
+        assert task not in self.unclaimed()
+
+    @has_workers
+    @rule(index=any_index, steps=st.lists(st.integers(0, 4), min_size=1, max_size=6))
+    def work(self, index, steps):
+        sim, slot = self.sim, self.slot(index)
+        sim.become_ready(slot)
+        for step in steps:
+            (sim.claim, sim.claim, sim.complete, sim.answer, sim.deliver)[step](slot)
+
+    @has_workers
+    @rule(index=any_index, which=any_index)
+    def run_one(self, index, which):
+        sim, slot = self.sim, self.slot(index)
+        sim.claim(slot)
+        sim.complete(slot, which)
+        sim.claim(slot)
+
+    @has_workers
+    @rule(index=any_index)
+    def die(self, index):
+        self.sim.die(self.slot(index))
+
+    @rule(seconds=st.sampled_from([0.001, 0.003, 0.01, 0.06, 0.11, 0.5, 11, 70]))
+    def wait(self, seconds):
+        sim = self.sim
+        sim.advance(seconds)
+        for task in sim.scheduler.unfinished.values():
+            if task.phase is Phase.QUEUED:
+                assert sim.scheduler.queue.expiry(task) > sim.now - 1e-9
+
+    @precondition(lambda self: len(self.sim.tasks) > 12)
+    @rule(destroy=st.booleans())
+    def close(self, destroy):
+        self.sim.scheduler.closing = True
+        if destroy:
+            self.sim.scheduler.destroy(self.sim.now)
+        self.sim.settle()
+
+    @invariant()
+    def each_task_ends_once_and_runs_at_most_once(self):
+        sim = self.sim
+        assert len(sim.ended) == len(set(sim.ended))
+        assert {*sim.ended, *sim.scheduler.unfinished.values()} == set(sim.tasks)
+        assert max(sim.runs.values(), default=0) <= 1
+        for task in sim.ended:
+            if task.outcome == "ok":
+                assert task.value == task.id and sim.runs[task]
+                assert task.exempt or task.wait <= sim.rules.max_queue_wait + 1e-9
+            elif task.outcome == "rejected":
+                assert not sim.runs[task]
+
+    @invariant()
+    def no_lane_is_free_beside_a_task_in_line(self):
+        sim = self.sim
+        open_slots = {
+            slot
+            for slot in sim.slots
+            if slot.state is State.READY and slot.budget and len(slot.tasks) < sim.rules.concurrency
+        }
+        assert set(sim.scheduler.fleet.free) == open_slots
+        assert not (open_slots and [t for t in sim.tasks if t.phase is Phase.QUEUED])
+
+    @invariant()
+    def counts_agree_with_events(self):
+        sim, scheduler = self.sim, self.sim.scheduler
+        waiting = [
+            t for t in scheduler.unfinished.values() if t.phase in (Phase.QUEUED, Phase.AHEAD)
+        ]
+        assert scheduler.queue.count == len(waiting)
+        assert scheduler.queue.limited == sum(not task.exempt for task in waiting)
+        assert Counter(task.outcome for task in sim.ended) == +Counter(sim.totals.outcomes)
+        assert len(sim.of("worker:rejected")) == sim.totals.outcomes["rejected"]
+        assert len(sim.of("worker:respawned")) == sim.totals.restarts
+        started = [event.task_id for event in sim.of("task:started")]
+        assert len(started) == len(set(started))
+        assert {task.id for task in sim.ended if task.outcome == "ok"} <= set(started)
+        gone = [event.pid for event in sim.of("worker:crash") + sim.of("worker:exit")]
+        living = [worker.pid for worker in sim.workers.values()]
+        assert sorted(gone + living) == list(range(1, sim.spawned + 1))
+        assert +scheduler.fleet.counts == Counter(slot.state for slot in sim.slots)
+
+    @invariant()
+    def no_worker_passes_its_task_limit_and_no_deadline_is_missed(self):
+        sim = self.sim
+        for slot in sim.slots:
+            assert slot.budget >= 0
+            for deadline in (slot.deadline, *(task.deadline for task in slot.tasks.values())):
+                assert sim.outbox.wake_at <= deadline
+
+    def teardown(self):
+        """With workers that behave from now on, everything ends."""
+        if (sim := self.sim) is None:
+            return
+        sim.scheduler.closing = True
+        sim.settle()
+        for _ in range(400):
+            if sim.scheduler.fleet.gone:
+                break
+            for slot, worker in list(sim.workers.items()):
+                if worker.killed or worker.stopping:
+                    sim.die(slot)
+                    continue
+                for step in (sim.become_ready, sim.claim, sim.complete, sim.deliver):
+                    step(slot)
+            sim.advance(0.05)
+        assert sim.scheduler.fleet.gone and not sim.workers
+        assert not sim.scheduler.unfinished
+        self.each_task_ends_once_and_runs_at_most_once()
+        self.counts_agree_with_events()
+
+
+TestScheduler = Machine.TestCase
+TestScheduler.settings = settings(
+    max_examples=150,
+    stateful_step_count=40,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)

@@ -1,0 +1,199 @@
+"""A scheduler with scripted workers and a clock that the test moves."""
+
+from collections import Counter, deque
+
+from glasspool._launcher import Death
+from glasspool._options import Rules
+from glasspool._records import Outbox, Task, Totals
+from glasspool._scheduler import Scheduler
+
+EVERYTHING = {"task:queued", "task:started"}
+
+
+class Worker:
+    """Follows the real runtime's protocol. What it says waits in `mail` until delivered."""
+
+    def __init__(self, pid):
+        self.pid = pid
+        self.ready = self.stopping = self.killed = self.dump_due = False
+        self.tickets = deque()
+        self.running = {}  # Task to its start.
+        self.cancelled = set()
+        self.probes = deque()
+        self.mail = deque()
+        self.last_end = 0.0
+
+
+class Simulation:
+    def __init__(self, **rules):
+        size = rules.setdefault("size", 1)
+        rules.setdefault("min_size", size)
+        rules.setdefault("hand_ahead", rules.get("concurrency", 1) == 1)
+        self.rules = Rules(**rules)
+        self.now = 1.0
+        self.outbox, self.totals = Outbox(EVERYTHING), Totals()
+        self.scheduler = Scheduler(self.rules, self, self.outbox, self.totals)
+        self.slots = self.scheduler.fleet.slots
+        self.workers = {}
+        self.spawned = 0
+        self.tasks, self.ended, self.events = [], [], []
+        self.runs = Counter()
+        self.run_order = []
+        self.scheduler.fleet.start(self.now)
+
+    # The port
+
+    def spawn(self, slot):
+        assert slot not in self.workers
+        self.spawned += 1
+        slot.pid = self.spawned
+        self.workers[slot] = Worker(self.spawned)
+
+    def stop(self, slot):
+        assert not self.workers[slot].running
+        self.workers[slot].stopping = True
+
+    def kill(self, slot):
+        self.workers[slot].killed = True
+
+    give_up = kill
+
+    def pack(self, task):
+        return ("error", TypeError("cannot pickle")) if task.name == "unpicklable" else None
+
+    def send(self, slot, task):
+        worker = self.workers[slot]
+        assert worker.ready and not worker.stopping
+        worker.tickets.append((task, task.start_by))
+
+    def recall(self, slot):
+        tickets = self.workers[slot].tickets
+        return [tickets.popleft()[0].id for _ in range(len(tickets))]
+
+    def cancel(self, slot, task):
+        self.workers[slot].cancelled.add(task)
+
+    def probe(self, slot, task):
+        self.workers[slot].probes.append(task)
+
+    def dump(self, slot):
+        self.workers[slot].dump_due = True
+
+    # What workers do
+
+    def become_ready(self, slot):
+        worker = self.workers[slot]
+        if not worker.ready:
+            worker.ready = True
+            worker.mail.append(lambda: self.scheduler.ready(slot, self.now))
+
+    def claim(self, slot):
+        worker = self.workers[slot]
+        while worker.tickets and len(worker.running) < self.rules.concurrency and not worker.killed:
+            task, start_by = worker.tickets.popleft()
+            if start_by >= worker.last_end:
+                worker.running[task] = self.now
+                self.runs[task] += 1
+                self.run_order.append(task)
+
+    def complete(self, slot, index=0):
+        worker = self.workers[slot]
+        if worker.running:
+            task = list(worker.running)[index % len(worker.running)]
+            duration, worker.last_end = self.now - worker.running.pop(task), self.now
+            ended = self.now
+
+            def done():
+                assert slot.tasks[task.id] is task
+                self.scheduler.done(slot, task, "ok", task.id, ended, duration, self.now)
+
+            worker.mail.append(done)
+
+    def answer(self, slot):
+        worker = self.workers[slot]
+        while worker.probes:
+            task = worker.probes.popleft()
+            elapsed = self.now - worker.running[task] if task in worker.running else -1
+
+            def status(task=task, elapsed=elapsed):
+                if task.id in slot.tasks:
+                    self.scheduler.status(slot, task, elapsed, "stack", self.now)
+
+            worker.mail.append(status)
+        if worker.dump_due:
+            worker.dump_due = False
+            worker.mail.append(lambda: self.scheduler.dumped(slot, "dump", self.now))
+
+    def deliver(self, slot):
+        mail = self.workers[slot].mail
+        while mail:
+            mail.popleft()()
+        self.settle()
+
+    def die(self, slot):
+        worker = self.workers[slot]
+        worker.killed = True
+        self.deliver(slot)
+        # The old worker answers the recall, and the slot is then free for its replacement.
+        spawn, self.spawn = self.spawn, lambda slot: (self.workers.pop(slot), spawn(slot))
+        self.scheduler.exited(slot, Death("signal", signal="SIGKILL"), self.now)
+        del self.spawn
+        if self.workers[slot] is worker:
+            del self.workers[slot]
+        self.settle()
+
+    # What the driver does
+
+    def submit(self, name="task", **fields):
+        task = Task()
+        vars(task).update(id=len(self.tasks) + 1, name=name, work=name, timeout=self.rules.timeout)
+        vars(task).update(fields)
+        self.tasks.append(task)
+        self.scheduler.submit(task, self.now)
+        self.settle()
+        return task
+
+    def abandon(self, task):
+        self.scheduler.cancel(task, self.now)
+        self.settle()
+
+    def balance(self):
+        self.scheduler.balance(self.now)
+        self.settle()
+
+    def advance(self, seconds):
+        self.now += seconds
+        if self.outbox.wake_at <= self.now:
+            for slot in list(self.workers):
+                self.deliver(slot)
+            self.scheduler.tick(self.now)
+            self.settle()
+
+    def settle(self):
+        if self.scheduler.closing:
+            self.scheduler.wind_down(self.now)
+        while self.outbox.items:
+            item = self.outbox.items.popleft()
+            if isinstance(item, Task):
+                self.ended.append(item)
+            else:
+                self.events.append(item[0](pool="test", time=self.now, **item[1]))
+
+    # For tests
+
+    def of(self, name):
+        return [event for event in self.events if event.name == name]
+
+    def start_all(self):
+        for slot in list(self.workers):
+            self.become_ready(slot)
+            self.deliver(slot)
+        return self
+
+    def measure(self, name, seconds):
+        """Run one task of this name, so that the scheduler has an estimate."""
+        slot = self.submit(name).slot
+        self.claim(slot)
+        self.now += seconds
+        self.complete(slot)
+        self.deliver(slot)
