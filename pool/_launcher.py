@@ -49,6 +49,9 @@ class Sink(Protocol):
     def dumped(self, stack: str | None) -> None:
         """The answer to `Link.dump`."""
 
+    def displaced(self) -> None:
+        """The worker would be better placed elsewhere. Replace it once its tasks have ended."""
+
     def exited(self, death: Death) -> None:
         """Comes last and exactly once, after all that the worker wrote, even if it never ran."""
 
@@ -63,7 +66,7 @@ class Link(Protocol):
         """Write on the control channel."""
 
     def recall(self) -> bytes:
-        """Take back the tickets that the worker has not read. A remote link returns none."""
+        """Take back the tickets that the worker has not read. If remote, only from `exited`."""
 
     def poll(self) -> object:
         """Give the sink now whatever has arrived."""

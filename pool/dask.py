@@ -1,0 +1,53 @@
+"""Runs a pool's workers on a Dask cluster. Needs `glasspool[dask]`."""
+
+from __future__ import annotations
+
+try:
+    from distributed import Client
+except ModuleNotFoundError as error:
+    error.add_note("glasspool.dask needs Dask: pip install 'glasspool[dask]'")
+    raise
+
+from ._dask_link import DaskLink
+from ._dask_nodes import Nodes
+from ._errors import PoolError
+from ._launcher import Link, Sink, WorkerSpec
+from ._loop import Loop
+from ._options import seconds
+
+__all__ = ["DaskLauncher"]
+
+
+class DaskLauncher:
+    """Starts each worker as a process of its own on a node of `client`'s cluster.
+
+    The client may be synchronous or asynchronous, and must outlive the pool. A node that is
+    silent for `node_timeout` seconds counts as lost.
+    """
+
+    local = False
+
+    def __init__(self, client: Client, *, node_timeout: float = 30.0) -> None:
+        if not isinstance(client, Client):
+            raise TypeError(f"client must be a distributed.Client, not {client!r}")
+        self._client = client
+        self._nodes = Nodes(client, seconds("node_timeout", node_timeout))
+
+    def default_size(self) -> int:
+        """The cluster's cores now, which Dask calls threads."""
+        self._require_running()
+        cores: int = self._client.scheduler_info(n_workers=0)["total_threads"]
+        if not cores:
+            raise ValueError(
+                'size="auto" means the Dask cluster\'s cores, and it has no nodes. '
+                "Give a size, or construct the pool once nodes have joined."
+            )
+        return cores
+
+    def launch(self, spec: WorkerSpec, loop: Loop, sink: Sink) -> Link:
+        self._require_running()
+        return DaskLink(self._nodes, spec, loop, sink)
+
+    def _require_running(self) -> None:
+        if (status := self._client.status) != "running":
+            raise PoolError(f"the Dask client is {status}, and a pool needs one that is running")
