@@ -51,6 +51,7 @@ class Bus:
         self.errors = 0
         self.dropped = 0
         self._pool = pool
+        self._observer = _Subscription("telemetry", id)
         self._lock = threading.RLock()
         self._subscriptions: list[_Subscription] = []
         self._draining: dict[_Subscription, Callback] = {}
@@ -96,6 +97,10 @@ class Bus:
                     raise
                 except BaseException:
                     self._failed(subscription)
+
+    def observer_failed(self) -> None:
+        """Call while handling an exception from the pool's `Observer`."""
+        self._failed(self._observer)
 
     def _failed(self, subscription: _Subscription) -> None:
         self.errors += 1

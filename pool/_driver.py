@@ -7,7 +7,6 @@ the scheduler an input calls `settle` afterwards.
 from __future__ import annotations
 
 import functools
-import logging
 import os
 import sys
 import threading
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
 
 PULSE = 0.2
 TRIM_AFTER = 2.0  # Shared memory is given back when nothing large has crossed for this long.
-
-_log = logging.getLogger("glasspool")
 
 
 class Driver:
@@ -363,8 +360,7 @@ class Driver:
         try:
             work()
         except Exception:
-            self._bus.errors += 1
-            _log.exception("Telemetry of pool %r failed", self._config.rules.name)
+            self._bus.observer_failed()
 
     # The scheduler's port
 

@@ -156,7 +156,10 @@ class Pool(Emitter):
         """The last step before submitting, in the caller's context."""
         call.id = next_id()
         if self._observer is not None:
-            call.context = self._observer.context(call.name, call.id)
+            try:
+                call.context = self._observer.context(call.name, call.id)
+            except Exception:
+                self._bus.observer_failed()
 
     @overload
     async def map(

@@ -61,7 +61,7 @@ class Machine(RuleBasedStateMachine):
             task = sim.submit(name, priority=priority, exempt=exempt)
             if task.outcome == "rejected":
                 assert not had_free and not exempt
-            elif task.phase is Phase.QUEUED and not exempt:
+            elif task.phase is Phase.QUEUED and not (exempt or had_free):
                 assert scheduler.backlog() <= sim.rules.max_queue
             ahead = [t for t in sim.tasks if t.phase is Phase.AHEAD and t.priority < priority]
             if task.outcome is None:

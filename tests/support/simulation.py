@@ -15,7 +15,7 @@ class Worker:
 
     def __init__(self, pid):
         self.pid = pid
-        self.ready = self.stopping = self.killed = self.dump_due = False
+        self.ready = self.stopping = self.killed = self.dead = self.dump_due = False
         self.tickets = deque()
         self.running = {}  # Task to its start.
         self.cancelled = set()
@@ -44,7 +44,7 @@ class Simulation:
     # The port
 
     def spawn(self, slot):
-        assert slot not in self.workers
+        assert slot not in self.workers or self.workers[slot].dead
         self.spawned += 1
         slot.pid = self.spawned
         self.workers[slot] = Worker(self.spawned)
@@ -134,10 +134,8 @@ class Simulation:
         worker = self.workers[slot]
         worker.killed = True
         self.deliver(slot)
-        # The old worker answers the recall, and the slot is then free for its replacement.
-        spawn, self.spawn = self.spawn, lambda slot: (self.workers.pop(slot), spawn(slot))
+        worker.dead = True
         self.scheduler.exited(slot, Death("signal", signal="SIGKILL"), self.now)
-        del self.spawn
         if self.workers[slot] is worker:
             del self.workers[slot]
         self.settle()
