@@ -1,0 +1,116 @@
+"""The checks made after each round, when a pool is at rest. Each yields its discrepancies."""
+
+from collections import Counter
+
+from . import tasks
+
+_LABELS = ("outcome", "reason", "cause", "state")
+
+
+def check_calls(calls, witness, runs, profile):
+    for call in calls:
+        if problem := _problem(call, witness, runs.pop(call.serial, 0), profile):
+            yield f"call {call.serial} ({call.outcome}) {problem}: {call.finished}"
+    for what, left in (("runs", runs), ("spans", witness.spans)):
+        if left:
+            yield f"{what} that belong to no call of this round: {list(left)[:5]}"
+
+
+def _problem(call, witness, runs, profile):
+    event = call.finished
+    if event is None:
+        return "has no task:finished"
+    outcome, task_id = event.outcome, event.task_id
+    spans = witness.spans.pop(task_id, ())
+    # A caller may be cancelled after its task has ended and before it resumes.
+    if call.outcome not in (outcome, "cancelled"):
+        return "disagrees with its event"
+    if outcome == "cancelled" and call.cancel_after is None:
+        return "was cancelled by nobody"
+    most = int(event.worker is not None and outcome != "rejected" and call.ends != "unknown")
+    if not (most if outcome in ("ok", "error") else 0) <= runs <= most:
+        return f"ran {runs} times"
+    if call.started != (event.worker is not None):
+        return f"has {call.started} task:started"
+    if witness.timeouts.get(task_id, 0) != (outcome == "timeout"):
+        return "disagrees with worker:timeout"
+    if witness.refusals.get(task_id, 0) != (outcome == "rejected"):
+        return "disagrees with worker:rejected"
+    if outcome == "timeout" and not (call.timeout and event.duration >= call.timeout):
+        return "timed out within its limit"
+    if outcome == "crash" and event.pid not in witness.ends:
+        return "crashed, but its worker did not end"
+    if [said for said, _ in spans] != [outcome] * profile.traced:
+        return f"has the spans {spans}"
+    if call.fn is tasks.report:
+        inner, logs = witness.inner_spans[call.serial], witness.logs[call.serial]
+        for got, right in ((inner, spans[0][1]), (logs, task_id)):
+            if got != [right] and (got or outcome == "ok"):
+                return f"sent {got}, not one record for {right}"
+    return None
+
+
+def check_deaths(calls, witness, concurrency):
+    """Each death has a cause that the soak gave it, and costs only the tasks that were running."""
+    victims, causes = Counter(), set()
+    for call in calls:
+        if event := call.finished:
+            victims[event.pid] += event.outcome == "crash"
+            causes.add((event.pid, "exit" if call.fn is tasks.die else event.outcome))
+    for pid, end in witness.ends.items():
+        if end.name == "worker:exit":
+            killed = end.reason != "max-tasks"
+            explained = not killed or (pid, end.reason) in causes or pid in witness.killed
+            most = concurrency - 1 if killed and pid not in witness.killed else concurrency * killed
+        else:
+            ours = end.signal == "SIGKILL" and pid in witness.killed
+            explained = ours or (end.exit_code == tasks.EXIT_CODE and (pid, "exit") in causes)
+            most = concurrency
+        if not explained:
+            yield f"a worker ended for no reason: {end}"
+        if victims[pid] > most:
+            yield f"{victims[pid]} tasks failed with {end}"
+
+
+def check_totals(witness, stats, registry, pool):
+    totals = witness.totals
+    outcome = {key[1]: count for key, count in totals.items() if key[0] == "tasks_total"}.get
+    wanted = {
+        "completed": outcome("ok", 0),
+        "failed": outcome("error", 0) + outcome("timeout", 0) + outcome("crash", 0),
+        "cancelled": outcome("cancelled", 0),
+        "rejected": outcome("rejected", 0),
+        "restarts": totals["worker_respawns_total",],
+        "queued": 0,
+        "running": 0,
+    }
+    for field, count in wanted.items():
+        if getattr(stats, field) != count:
+            yield f"stats().{field} is {getattr(stats, field)}, but events say {count}"
+    if witness.living != {worker.pid for worker in stats.workers}:
+        yield f"events say that {witness.living} live, but stats() has {stats.workers}"
+
+    scraped = Counter()
+    for family in registry.collect():
+        for name, labels, value, *_ in family.samples:
+            if labels["pool"] == pool and not name.endswith(("_bucket", "_sum", "_created")):
+                key = name.removeprefix("glasspool_"), *(labels[k] for k in _LABELS if k in labels)
+                scraped[key] += value
+    expected = Counter({**totals, ("workers", "idle"): stats.size, ("workers_target",): stats.size})
+    counted = {key[0] for key in expected} | {"queue_depth", "listener_errors_total"}
+    for key in {*scraped, *expected}:
+        if key[0] in counted and scraped[key] != expected[key]:
+            yield f"the metric {key} is {scraped[key]:g}, but events say {expected[key]}"
+
+
+def add_to_totals(calls, totals):
+    ended = Counter(
+        (event.outcome, event.worker is not None, event.wait > 0)
+        for call in calls
+        if (event := call.finished)
+    )
+    for (outcome, ran, waited), count in ended.items():
+        totals["tasks_total", outcome] += count
+        totals["task_failures_total", outcome] += count * (outcome not in ("ok", "cancelled"))
+        totals["task_duration_seconds_count",] += count * ran
+        totals["queue_wait_seconds_count",] += count * (ran or waited)

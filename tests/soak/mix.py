@@ -1,0 +1,148 @@
+"""What the soak runs: its pools, and the calls that it makes on them."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+from . import tasks
+
+
+@dataclass(frozen=True)
+class Profile:
+    options: dict
+    # Its share of the kills. A traced worker is slow to replace, since it imports the SDK.
+    # With none, its workers last the whole run, so that a leak in them would show.
+    violence: float
+    traced: bool = False
+
+    @property
+    def share(self):
+        """Of the tasks. A span costs more than all the rest of a tiny task."""
+        return 1 if self.traced else 3
+
+
+PROFILES = {
+    "plain": Profile({"max_queue": 96}, violence=1),
+    "calm": Profile({"max_queue": None, "kill_on_cancel": False}, violence=0, traced=True),
+    "threads": Profile({"concurrency": 3, "max_queue": 64, "max_tasks_per_worker": 700}, 1),
+    "hurried": Profile({"max_queue": 128, "max_queue_wait": 0.01, "max_tasks_per_worker": 500}, 1),
+    "traced": Profile({"max_queue": 96, "max_queue_wait": 0.1}, violence=0.05, traced=True),
+    "traced-threads": Profile({"concurrency": 2, "max_tasks_per_worker": 2000}, 0.05, True),
+}
+CALLERS = (3, 16, 48, 48, 160)  # The last is overload for the pools with a short queue.
+
+# Either side of the sizes at which a payload leaves the pipe, and is copied by a thread.
+SIZES = (0, 1000, 16_000, 17_000, 48_000, 50_000, 70_000, 200_000)
+LARGE = 2_200_000
+
+
+class Call:
+    """One submission: what was asked, and what its caller and the events then said of it."""
+
+    args = ()
+    timeout = cancel_after = None
+    priority = 0
+    ends = "ok"  # When nothing gets in its way.
+    outcome = finished = None
+    started = 0
+
+    def __init__(self, serial):
+        self.serial = self.expected = serial
+        self.fn = tasks.echo
+
+
+def _tiny(call, random):
+    pass
+
+
+def _named(call, random):
+    call.fn = "echo"
+
+
+def _prioritized(call, random):
+    call.priority = random.randint(-2, 2)
+
+
+def _busy(call, random):
+    call.fn, call.args = tasks.spin, (random.uniform(0, 0.0004),)
+
+
+def _payload(call, random, size=None):
+    size = random.choice(SIZES) if size is None else size
+    payload = random.choice((bytes, bytearray))(random.randbytes(101) * (size // 101))
+    call.fn, call.args, call.expected = tasks.reverse, (payload,), (call.serial, payload[::-1])
+    if random.random() < 0.2:
+        call.cancel_after = random.uniform(0, 0.003)
+
+
+def _large(call, random):
+    _payload(call, random, LARGE)
+
+
+def _failing(call, random):
+    call.fn, call.ends = tasks.fail, "error"
+
+
+def _unknown(call, random):
+    call.fn, call.ends = f"unknown-{call.serial}", "unknown"
+
+
+def _async(call, random):
+    call.fn = tasks.nap
+
+
+def _reporting(call, random):
+    call.fn = tasks.report
+
+
+def _cancelled_as_it_ends(call, random):
+    call.cancel_after = random.uniform(0, 0.002)
+
+
+def _timed_out_as_it_ends(call, random):
+    call.fn, call.args, call.timeout = tasks.spin, (random.uniform(0.0005, 0.0015),), 0.001
+
+
+def _polite(call, random):
+    call.fn, call.ends = tasks.hang_politely, None
+    setattr(call, random.choice(("timeout", "cancel_after")), random.uniform(0.001, 0.01))
+
+
+def _stubborn(call, random):
+    _polite(call, random)
+    call.fn = tasks.hang
+
+
+def _fatal(call, random):
+    call.fn, call.ends = tasks.die, None
+
+
+def weights(profile):
+    """Calls of each kind in about 10,000."""
+    violent = profile.violence > 0
+    return {
+        _tiny: 7500,
+        _named: 1500,
+        _prioritized: 300,
+        _busy: 150,
+        _payload: 80,
+        _large: 1,
+        _failing: 60,
+        _unknown: 5,
+        _async: 30 if profile.traced else 1,
+        _reporting: 30 if profile.traced else 0,
+        _cancelled_as_it_ends: 300,
+        _timed_out_as_it_ends: 10 * violent,
+        _polite: 8 * violent,
+        _stubborn: min(profile.violence * 10, 1),
+        _fatal: min(profile.violence * 10, 1),
+    }
+
+
+def calls(profile, random, serials):
+    kinds = weights(profile)
+    shapes, cumulative = list(kinds), list(accumulate(kinds.values()))
+    while True:
+        for shape in random.choices(shapes, cum_weights=cumulative, k=256):
+            call = Call(next(serials))
+            shape(call, random)
+            yield call

@@ -1,0 +1,72 @@
+"""The soak's tasks. Each first appends its serial number to a file, as evidence that it ran.
+
+Workers are started thousands of times, so anything slow to import is imported where it is used.
+"""
+
+import os
+import time
+
+from glasspool import check_cancelled, register, worker_state
+
+SERIAL_SIZE = 8
+EXIT_CODE = 7
+
+
+def open_evidence(path):
+    return os.open(path, os.O_WRONLY | os.O_APPEND)
+
+
+@register
+def echo(serial):
+    os.write(worker_state(), serial.to_bytes(SERIAL_SIZE, "little"))
+    return serial
+
+
+def spin(serial, seconds):
+    end = time.monotonic() + seconds
+    echo(serial)
+    while time.monotonic() < end:
+        check_cancelled()
+    return serial
+
+
+def reverse(serial, payload):
+    return echo(serial), payload[::-1]
+
+
+def fail(serial):
+    raise LookupError(echo(serial))
+
+
+def hang_politely(serial):
+    echo(serial)
+    while True:
+        check_cancelled()
+        time.sleep(0.001)
+
+
+def hang(serial):
+    echo(serial)
+    time.sleep(3600)
+
+
+def die(serial):
+    echo(serial)
+    os._exit(EXIT_CODE)
+
+
+async def nap(serial):
+    import asyncio
+
+    await asyncio.sleep(0)
+    return echo(serial)
+
+
+def report(serial):
+    import logging
+
+    from opentelemetry import trace
+
+    with trace.get_tracer("soak").start_as_current_span("inner", attributes={"serial": serial}):
+        logging.getLogger("soak.task").warning("running", extra={"serial": serial})
+        return echo(serial)

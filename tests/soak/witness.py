@@ -1,0 +1,99 @@
+"""Gathers what events, spans, logs and the tasks themselves say about one pool."""
+
+import logging
+import os
+from array import array
+from collections import Counter, defaultdict
+
+from opentelemetry.sdk.trace import SpanProcessor
+
+
+class Witness(SpanProcessor, logging.Handler):
+    """Keeps details for one round only, so that its own memory is flat."""
+
+    def __init__(self, pool, evidence, complain):
+        logging.Handler.__init__(self)
+        self.submitting = None
+        self.totals = Counter()  # Since the start, by the metric and label that should agree.
+        self.living = set()
+        self.killed = set()
+        self._name = pool.name
+        self._evidence = evidence
+        self._complain = complain
+        self.forget()
+        pool.on("task:queued", self._call_of)
+        pool.on("task:started", self._started)
+        pool.on("task:finished", self._finished)
+        pool.on("worker:rejected", self._rejected)
+        pool.on("worker:timeout", lambda event: self.timeouts.update([event.task_id]))
+        pool.on("worker:ready", self._ready)
+        pool.on("worker:respawned", lambda _: self.totals.update([("worker_respawns_total",)]))
+        pool.on("worker:crash", self._ended)
+        pool.on("worker:exit", self._ended)
+
+    def forget(self):
+        self.calls = {}
+        self.ends = {}
+        self.timeouts = Counter()
+        self.refusals = Counter()
+        self.spans = defaultdict(list)
+        self.inner_spans = defaultdict(list)
+        self.logs = defaultdict(list)
+
+    def take_runs(self):
+        runs = Counter(array("Q", self._evidence.read_bytes()))
+        os.truncate(self._evidence, 0)
+        return runs
+
+    def _call_of(self, event):
+        """A task's first event comes while it is being submitted, which ties its id to a call."""
+        call = self.calls.get(event.task_id)
+        if call is None:
+            call = self.calls[event.task_id] = self.submitting
+            self.submitting = None
+            if call is None:
+                self._complain(f"an event for no call: {event}")
+        return call
+
+    def _started(self, event):
+        call = self._call_of(event)
+        call.started += 1
+        if call.finished:
+            self._complain(f"started after it finished: {event}")
+
+    def _finished(self, event):
+        call = self._call_of(event)
+        if call.finished:
+            self._complain(f"finished twice: {call.finished} and {event}")
+        call.finished = event
+
+    def _rejected(self, event):
+        self._call_of(event)
+        self.refusals[event.task_id] += 1
+        self.totals["rejections_total", event.reason] += 1
+
+    def _ready(self, event):
+        self.living.add(event.pid)
+        self.totals["worker_startup_seconds_count",] += 1
+
+    def _ended(self, event):
+        if event.pid in self.ends:
+            self._complain(f"a worker ended twice: {self.ends[event.pid]} and {event}")
+        self.ends[event.pid or object()] = event
+        self.living.discard(event.pid)
+        if event.name == "worker:crash":
+            self.totals["worker_crashes_total", event.cause] += 1
+        else:
+            self.totals["worker_exits_total", event.reason] += 1
+
+    def on_end(self, span):
+        attributes = span.attributes
+        if span.name == "inner":
+            self.inner_spans[attributes["serial"]].append(span.parent.span_id)
+        else:
+            said = attributes["glasspool.task.outcome"], span.context.span_id
+            self.spans[attributes["glasspool.task.id"]].append(said)
+
+    def emit(self, record):
+        if record.glasspool_pool == self._name:
+            self.logs[record.serial].append(record.glasspool_task_id)
