@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
+import anyio
+
 from . import _verdicts, _wire
 from ._call import Call
 from ._errors import PoolClosedError
-from ._loop import Callback, Waiter, nothing, wake
+from ._loop import Callback, Waiter, wake
 from ._options import whole
 from ._scheduler import AHEAD_TASKS, AHEAD_WORK
 
@@ -25,6 +28,15 @@ Progress = Callable[[int], object]
 
 # Finished chunks that may wait for a slow one, or for the reader, per chunk in flight.
 _SLACK = 4
+# How long a slow iterator is read before the event loop gets a turn.
+_FEED_TIME = 0.002
+
+_OUTSIDE = "Read an imap inside `async with pool.imap(...) as results:`"
+
+
+def chunk_work(name: str, chunksize: int) -> str:
+    """Chunks have a run-time estimate of their own, apart from single calls of the function."""
+    return name if chunksize == 1 else f"{name} x{chunksize}"
 
 
 class _Chunk(Call):
@@ -60,35 +72,45 @@ class Batch:
         progress: Progress | None,
         ordered: bool = True,
     ) -> None:
-        if progress is not None and not callable(progress):
-            raise TypeError(f"progress must be a callable, not {progress!r}")
+        if progress is not None and (
+            not callable(progress) or inspect.iscoroutinefunction(progress)
+        ):
+            raise TypeError(f"progress must be a plain function of a count, not {progress!r}")
         self._pool = pool
         self._model = pool._prepare(Call(), fn, None, timeout)
         self._chunksize = whole("chunksize", chunksize, 1)
+        self._work = chunk_work(self._model.name, self._chunksize)
         self._keep_going = return_exceptions
         self._progress = progress
         self._ordered = ordered
-        self._source: Iterator[Any] | AsyncIterator[Any]
-        self._source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+        self._source: Iterator[Any] | None = None
+        self._async_source: AsyncIterator[Any] | None = None
+        if isinstance(items, AsyncIterable):
+            self._async_source = aiter(items)
+        else:
+            self._source = iter(items)
         self._lazy = True
-        self._entered = self._exhausted = self._stopped = False
+        self._entered = self._exhausted = self._stopped = self._left = self._feeding = False
         self._running: set[_Chunk] = set()
         self._unread: deque[_Chunk] = deque()  # All if ordered, else the finished ones.
         self._values: deque[Any] = deque()
-        self._newly_finished = 0
+        self._chunks_finished = self._newly_finished = 0
+        self._estimate = 0.0  # Of this batch alone: other calls may have had lighter items.
         self._failed: _Chunk | None = None
         self._source_error: BaseException | None = None
         self._reader: Waiter | None = None
         self._feeder: Waiter | None = None
-        self._cancel_feeder: Callback = nothing
+        self._cancel_helpers: list[Callback] = []
+
+    # Reading
 
     async def collect(self) -> list[Any]:
         self._lazy = False
         async with self:
             results: list[Any] = []
+            unread = self._unread
             while chunk := await self._next_chunk():
                 results += chunk.results()
-                unread = self._unread
                 while unread and unread[0].delivered and not self._failed:
                     results += unread.popleft().results()
             return results
@@ -96,60 +118,74 @@ class Batch:
     async def __aenter__(self) -> Self:
         if self._entered:
             raise RuntimeError("An imap can be entered only once")
-        self._entered = True
-        self._driver: Driver = self._pool._open()
-        self._driver.scheduler.holds += not self._lazy
-        if isinstance(self._source, AsyncIterator):
+        driver: Driver = self._pool._open()
+        self._driver, self._entered = driver, True
+        driver.scheduler.holds += not self._lazy
+        if self._async_source is not None:
             # In a task of its own, or a source that waits would hold back finished results.
-            feed = functools.partial(self._feed_from, self._source)
-            self._cancel_feeder = self._driver.loop.spawn(feed, contextvars.copy_context())
-        else:
-            self._feed(self._source)
+            feed = functools.partial(self._run_feeder, self._async_source)
+            self._cancel_helpers = [
+                driver.loop.spawn(feed, contextvars.copy_context()),
+                driver.loop.spawn(self._watch_for_close),
+            ]
+        elif self._source is not None and self._lazy:
+            try:
+                self._feed(self._source)
+            except BaseException:
+                self._stop()
+                raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._stop()
+        self._left = True
         self._driver.scheduler.holds -= not self._lazy
-        self._driver.settle()
+        self._stop()
+        if self._feeding:
+            # So that the caller may close whatever the source reads from.
+            with anyio.CancelScope(shield=True):
+                while self._feeding:
+                    self._reader = self._driver.loop.waiter()
+                    await self._reader
 
     def __aiter__(self) -> Self:
-        if not self._entered:
-            raise RuntimeError("Enter it first: `async with pool.imap(...) as results:`")
+        if self._left or not self._entered:
+            raise RuntimeError(_OUTSIDE)
         return self
 
     async def __anext__(self) -> Any:
         while not self._values:
+            if not self._entered:
+                raise RuntimeError(_OUTSIDE)
             if (chunk := await self._next_chunk()) is None:
                 raise StopAsyncIteration
             self._values.extend(chunk.results())
         return self._values.popleft()
 
     async def _next_chunk(self) -> _Chunk | None:
+        """A chunk is taken only after the last wait, so a cancelled read loses nothing."""
         unread = self._unread
         while not self._stopped:
+            hogging = self._source is not None and self._feed(self._source)
+            if hogging:
+                await self._driver.loop.checkpoint()
             if self._newly_finished and self._progress is not None:
                 count, self._newly_finished = self._newly_finished, 0
                 self._progress(count)
-            # `map` has no use for earlier results once any has failed.
-            chunk = None if self._lazy else self._failed
-            if chunk is None and unread and unread[0].delivered:
-                chunk = unread.popleft()
-            if chunk is not None and self._is_fatal(chunk):
-                self._stop()
-                raise chunk.value
-            if isinstance(self._source, Iterator):
-                self._feed(self._source)
-            elif self._feeder is not None:
+            chunk = unread.popleft() if unread and unread[0].delivered else None
+            if self._feeder is not None:
                 wake(self._feeder)
+            # `map` has no use for earlier results once anything has failed.
+            if self._failed and (not self._lazy or (chunk and self._is_fatal(chunk))):
+                self._stop()
+                raise (chunk if self._lazy and chunk else self._failed).value
+            if self._source_error is not None and not (self._lazy and (chunk or self._running)):
+                self._stop()
+                raise self._source_error
             if chunk is not None:
                 return chunk
-            if self._exhausted and not (unread or self._running):
+            if self._exhausted and not self._running:
                 self._stop()
-                if self._source_error is not None:
-                    raise self._source_error
-            elif (self._failed and not self._lazy) or (unread and unread[0].delivered):
-                await self._driver.loop.checkpoint()
-            else:
+            elif not hogging:
                 if self._reader is not None and not self._reader.done():
                     raise RuntimeError("Another task is already reading these results")
                 self._reader = self._driver.loop.waiter()
@@ -157,70 +193,122 @@ class Batch:
         return None
 
     def _is_fatal(self, chunk: _Chunk) -> bool:
-        closed = isinstance(chunk.value, PoolClosedError)
-        return chunk.outcome != "ok" and (closed or not self._keep_going)
+        return chunk.outcome != "ok" and (chunk.outcome == "cancelled" or not self._keep_going)
+
+    def _wake_reader(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            wake(reader)
+
+    # Feeding
 
     def _room(self) -> int:
+        """A chunk for each lane, and more as far as chunks have proved to be tiny."""
         if self._exhausted or self._failed:
             return 0
-        scheduler = self._driver.scheduler
-        rules = scheduler.rules
-        estimate = max(scheduler.estimates.get(self._model.name, AHEAD_WORK * 2), 1e-6)
-        depth = 1 + min(int(2 * AHEAD_WORK / estimate) if estimate < AHEAD_WORK else 0, AHEAD_TASKS)
-        window = rules.size * rules.concurrency * depth + 1
+        rules = self._driver.scheduler.rules
+        lanes = rules.size * rules.concurrency
+        window = lanes + 1
+        if self._estimate < AHEAD_WORK:
+            depth = min(int(2 * AHEAD_WORK / (self._estimate + 1e-6)), AHEAD_TASKS)
+            window += min(lanes * depth, self._chunks_finished)
         room = window - len(self._running)
         return min(room, _SLACK * window - len(self._unread)) if self._lazy else room
 
-    def _feed(self, source: Iterator[Any]) -> None:
+    def _feed(self, source: Iterator[Any]) -> bool:
+        """Returns whether there may be more to feed at once, after the loop has had a turn."""
         room = self._room()
         # Tiny tasks are topped up in bursts, which lets them share writes.
         if room <= len(self._running) // 16:
-            return
-        try:
-            for _ in range(room):
-                if not (items := list(islice(source, self._chunksize))):
-                    self._exhausted = True
-                    break
-                self._submit(items)
-        except Exception as error:
-            self._source_failed(error)
+            return False
+        finished, until, slow = self._chunks_finished, monotonic() + _FEED_TIME, False
+        while room and not (slow or self._exhausted):
+            room -= 1
+            items: list[Any] = []
+            try:
+                items.extend(islice(source, self._chunksize))
+            except Exception as error:
+                self._give_up(error)
+            if len(items) < self._chunksize:
+                self._exhausted = True
+            if items:
+                self._submit(items, now := monotonic())
+                slow = now > until
         self._driver.settle(burst=True)
+        # Chunks can fail on the spot, as when their items cannot be pickled.
+        return slow or self._chunks_finished != finished
+
+    async def _run_feeder(self, source: AsyncIterator[Any]) -> None:
+        if self._exhausted:
+            return
+        self._feeding = True
+        try:
+            try:
+                await self._feed_from(source)
+            finally:
+                # It may be cancelled inside the generator or outside; either way that ends it.
+                if isinstance(source, AsyncGenerator):
+                    await source.aclose()
+        except anyio.get_cancelled_exc_class():
+            self._give_up(RuntimeError("The source of the items was cancelled before its end"))
+            raise
+        except BaseException as error:
+            self._give_up(error)
+        finally:
+            self._feeding, self._exhausted = False, True
+            self._wake_reader()
 
     async def _feed_from(self, source: AsyncIterator[Any]) -> None:
         items: list[Any] = []
         try:
-            try:
-                async for item in source:
-                    items.append(item)
-                    if len(items) == self._chunksize:
-                        items, full = [], items
-                        self._submit(full)
-                        self._driver.settle(burst=True)
-                        while self._room() <= 0:
-                            self._feeder = self._driver.loop.waiter()
-                            await self._feeder
-            except Exception as error:
-                self._source_failed(error)
-            if items:
-                self._submit(items)
-                self._driver.settle()
-        except PoolClosedError as error:
-            self._source_failed(error)
+            async for item in source:
+                items.append(item)
+                if len(items) == self._chunksize:
+                    items, full = [], items
+                    self._submit(full, monotonic())
+                    self._driver.settle(burst=True)
+                    while not self._exhausted and self._room() <= 0:
+                        self._feeder = self._driver.loop.waiter()
+                        await self._feeder
+                if self._exhausted:
+                    return
         finally:
-            self._exhausted = True
+            if items and not self._exhausted:
+                self._submit(items, monotonic())
+                self._driver.settle()
+
+    async def _watch_for_close(self) -> None:
+        """A source that is waiting would otherwise keep the reader waiting on a closed pool."""
+        while not self._is_cut_off():
+            await self._driver.changed()
+        if not self._exhausted:
+            self._give_up(self._closed_error())
             self._wake_reader()
 
-    def _source_failed(self, error: Exception) -> None:
-        """It is raised after the results of the items before it."""
-        self._exhausted = True
-        self._source_error = self._source_error or error
-
-    def _submit(self, items: list[Any]) -> None:
+    def _is_cut_off(self) -> bool:
+        """A close lets a `map` finish, but not an `imap`, which may have no end."""
         scheduler = self._driver.scheduler
-        if scheduler.closing and (self._lazy or scheduler.fleet.closed):
-            raise _verdicts.closed(self._pool.name, "was closed before the batch was finished")
+        return scheduler.closing and (self._lazy or scheduler.fleet.closed)
+
+    def _closed_error(self) -> PoolClosedError:
+        return _verdicts.closed(self._pool.name, "was closed before the batch was finished")
+
+    def _give_up(self, error: BaseException) -> None:
+        """No more items will come. `imap` raises this after the results of the earlier ones."""
+        self._exhausted = True
+        if self._source_error is None:
+            self._source_error = error
+
+    def _submit(self, items: list[Any], now: float) -> None:
+        scheduler = self._driver.scheduler
+        if scheduler.closing and self._is_cut_off():
+            self._give_up(self._closed_error())
+            self._wake_reader()
+            return
+        if self._stopped:
+            return
         chunk, model = _Chunk(), self._model
-        chunk.batch = self
+        chunk.batch, chunk.work = self, self._work
         chunk.fn, chunk.name, chunk.timeout = model.fn, model.name, model.timeout
         chunk.by_name = model.by_name
         if self._chunksize == 1:
@@ -228,32 +316,34 @@ class Batch:
         else:
             chunk.kind, chunk.size = _wire.CHUNK, len(items)
             chunk.args = items, False, self._keep_going
+        self._pool._identify(chunk)
         self._running.add(chunk)
         if self._ordered:
             self._unread.append(chunk)
-        self._pool._identify(chunk)
-        scheduler.submit(chunk, monotonic())
+        scheduler.submit(chunk, now)
+
+    # Ending
 
     def _finished(self, chunk: _Chunk) -> None:
         self._running.remove(chunk)
         if self._stopped:
             return
-        self._newly_finished += chunk.size
+        self._chunks_finished += 1
+        # Large items count as slow, so that few are held in memory.
+        self._estimate += 0.2 * ((1.0 if chunk.bulky else chunk.duration) - self._estimate)
         if not self._ordered:
             self._unread.append(chunk)
-        if chunk.outcome != "ok" and self._failed is None and self._is_fatal(chunk):
+        if chunk.outcome == "ok" or not self._is_fatal(chunk):
+            self._newly_finished += chunk.size
+        elif self._failed is None:
             self._failed = chunk
         if self._reader is not None:
             self._wake_reader()
 
-    def _wake_reader(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader is not None:
-            wake(reader)
-
     def _stop(self) -> None:
         self._stopped = self._exhausted = True
-        self._cancel_feeder()
+        while self._cancel_helpers:
+            self._cancel_helpers.pop()()
         self._unread.clear()
         self._values.clear()
         now = monotonic()

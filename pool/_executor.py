@@ -16,6 +16,7 @@ from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
 
 from . import _wire
+from ._batch import chunk_work
 from ._emitter import Emitter
 from ._errors import PoolClosedError, PoolError
 from ._future import FutureCall
@@ -80,6 +81,9 @@ class Executor(Emitter, concurrent.futures.Executor):
         """A frozen snapshot."""
         return self._pool.stats()
 
+    def __repr__(self) -> str:
+        return f"<Executor {self.name!r} of {self.size}, {self.stats().state}>"
+
     def __reduce__(self) -> Any:
         return self._pool.__reduce__()
 
@@ -96,8 +100,10 @@ class Executor(Emitter, concurrent.futures.Executor):
                     weakref.finalize(self, thread.stop).atexit = False
                     thread.start()
         if thread.pid != os.getpid():
-            self._pool._current()
-            raise PoolError(f"Executor {self.name!r} was used before this process was forked")
+            raise PoolError(
+                f"Executor {self.name!r} was started before this process was forked, and its "
+                "workers belong to the parent. Construct it at import, but use it after the fork."
+            )
         if not thread.is_open:
             thread.wait_until_open()
         return thread
@@ -179,26 +185,38 @@ class Executor(Emitter, concurrent.futures.Executor):
         deadline = None if timeout is None else monotonic() + timeout
         rows = zip(*iterables, strict=False)
         chunks = iter(lambda: list(islice(rows, chunksize)), [])
-        submitting = map(functools.partial(self._submit_chunk, fn), chunks)
-        futures = deque(islice(submitting, buffersize))
+        submitting = map(functools.partial(self._submit_chunk, fn, chunksize), chunks)
+        calls: deque[FutureCall] = deque()
+
+        def give_up() -> None:
+            if calls:
+                calls[0].future._thread.withdraw_soon(calls)
 
         def results() -> Iterator[T]:
             try:
-                while futures:
-                    futures[0].exception(None if deadline is None else deadline - monotonic())
-                    values, _ = futures.popleft().result()
-                    futures.extend(islice(submitting, 1))
+                while calls:
+                    left = None if deadline is None else deadline - monotonic()
+                    values, _ = calls[0].future.result(left)
+                    calls.popleft()
                     yield from values
+                    if buffersize is not None:
+                        calls.extend(islice(submitting, 1))
             finally:
-                while futures:
-                    futures.pop().cancel()
+                give_up()
 
+        try:
+            calls.extend(islice(submitting, buffersize))
+        except BaseException:
+            give_up()
+            raise
         return results()
 
-    def _submit_chunk(self, fn: Any, rows: list[tuple[Any, ...]]) -> Future[Any]:
+    def _submit_chunk(self, fn: Any, chunksize: int, rows: list[tuple[Any, ...]]) -> FutureCall:
         call = self._call(fn, (rows, True, False))
         call.kind, call.exempt = _wire.CHUNK, True
-        return self._submit(call)
+        call.work = chunk_work(call.name, chunksize)
+        self._submit(call)
+        return call
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from concurrent.futures import CancelledError, Future
 from typing import TYPE_CHECKING, Any
@@ -14,68 +15,84 @@ if TYPE_CHECKING:
 # The loop's thread may be in a callback that waits for a lock which the canceller holds.
 _WITHDRAW_WAIT = 1.0
 
+_log = logging.getLogger("glasspool")
+
 
 class FutureCall(Call):
+    packing = False
+    withdrawn = False  # It will never start, and its future is or will be cancelled.
+
     def __init__(self, thread: LoopThread) -> None:
         self.future = CallFuture(self, thread)
-        self.packing = False
-        self.withdrawn = False
-        self.notified = False
 
     def may_start(self) -> bool:
         with self.future._condition:
             self.packing = True
             return not self.withdrawn
 
-    def set_running(self) -> bool:
-        """A future must be told this exactly once, even if it was cancelled."""
-        if self.notified:
-            return True
-        self.notified = True
-        return self.future.set_running_or_notify_cancel()
-
     def deliver(self) -> None:
         future, value = self.future, self.value
-        future._call = self.value = None
-        if self.withdrawn:
-            Future.cancel(future)
-        if self.set_running():
+        self.value = None
+        try:
             if self.outcome == "ok":
                 future.set_result(value)
-            else:
+                return
+            if self.withdrawn:
+                Future.cancel(future)
+            if future.set_running_or_notify_cancel():
                 future.set_exception(CancelledError() if value is None else value)
+        except BaseException:
+            # A future lets the likes of SystemExit through, which would end the loop's thread.
+            _log.exception("A callback of %r raised", future)
+        finally:
+            future._call = None
 
 
 class CallFuture(Future[Any]):
-    """Can be cancelled for as long as its task has not started, even if it was handed ahead."""
+    """Can be cancelled for as long as its task has not started, even if it was handed ahead.
+
+    Whether it is running is read from the task, which spares each task an event and a lock.
+    """
 
     def __init__(self, call: FutureCall, thread: LoopThread) -> None:
         super().__init__()
         self._call: FutureCall | None = call
         self._thread = thread
 
+    def running(self) -> bool:
+        call = self._call
+        started = call is not None and call.worker is not None and not call.withdrawn
+        return started and not self.done()
+
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        return text.replace("state=pending", "state=running") if self.running() else text
+
     def cancel(self) -> bool:
         with self._condition:
             call = self._call
-            if call is None or call.notified:
+            if call is None or self.running() or self.done():
                 return self.cancelled()
             if not call.packing:
                 call.withdrawn = True
-        self._withdraw(call)
+        if call.withdrawn:
+            self._thread.withdraw_soon([call])
+        elif self._thread.is_current():
+            self._thread.withdraw([call])
+        else:
+            self._ask_to_withdraw(call)
         return call.withdrawn and super().cancel()
 
-    def _withdraw(self, call: FutureCall) -> None:
+    def _ask_to_withdraw(self, call: FutureCall) -> None:
         """Only the loop's thread knows whether a packed task can still be taken back."""
-        thread, answered, asking = self._thread, threading.Event(), threading.Lock()
+        answered = threading.Event()
+        undecided = threading.Lock()  # Taken by the loop to act, or by this thread to give up.
 
         def withdraw() -> None:
-            if call.withdrawn or asking.acquire(blocking=False):
-                thread.withdraw(call)
+            if undecided.acquire(blocking=False):
+                self._thread.withdraw([call])
                 answered.set()
 
-        if thread.is_current():
-            withdraw()
-            return
-        thread.post(withdraw)
-        if not (call.withdrawn or answered.wait(_WITHDRAW_WAIT) or asking.acquire(blocking=False)):
+        self._thread.post(withdraw)
+        if not (answered.wait(_WITHDRAW_WAIT) or undecided.acquire(blocking=False)):
             answered.wait()

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import contextlib
+import functools
 import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from concurrent.futures import Future
+from contextvars import Context
 from time import monotonic
 from typing import cast
 
 from ._future import FutureCall
+from ._loop import Callback
 from ._pool import Pool
-from .events import TaskStarted
+
+# Taken from the inbox at a time, so that workers are served while a large batch is submitted.
+_SLICE = 256
 
 _running: set[LoopThread] = set()
 
@@ -28,16 +35,24 @@ class LoopThread:
         self.accepting = threading.RLock()
         self.stopped = self.is_open = False
         self._opened: Future[None] = Future()
+        self._ended = threading.Event()
         self._pool = pool
-        self._inbox: deque[FutureCall | Callable[[], object]] = deque()
-        self._wake_due = False
+        self._inbox: deque[FutureCall | Callback] = deque()
+        self._wake_due = True  # Until the pool is open.
+        # Not a submitter's, or listeners and callbacks would see some request's variables.
+        self._context = Context()
         self._loop = asyncio.new_event_loop()
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._main, name="glasspool-executor", daemon=True)
 
     def start(self) -> None:
         _running.add(self)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            self._opened.set_exception(error)
+            self._loop.close()
+            self._end()
 
     def wait_until_open(self) -> None:
         """Raises if the pool could not even begin to start."""
@@ -46,13 +61,16 @@ class LoopThread:
             self.is_open = True
 
     def _main(self) -> None:
-        unsubscribe = self._pool.on("task:started", self._started)
         try:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
                 runner.run(self._serve())
         finally:
-            unsubscribe()
-            _running.discard(self)
+            self._end()
+
+    def _end(self) -> None:
+        self.stopped = True
+        _running.discard(self)
+        self._ended.set()
 
     async def _serve(self) -> None:
         try:
@@ -61,30 +79,31 @@ class LoopThread:
             self._opened.set_exception(error)
             return
         self._opened.set_result(None)
+        self._drain()
         await self._stopping.wait()
         await self._pool.close()
-
-    def _started(self, event: TaskStarted) -> None:
-        if call := self._driver.scheduler.unfinished.get(event.task_id):
-            cast(FutureCall, call).set_running()
 
     # From any thread
 
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
-    def post(self, work: FutureCall | Callable[[], object]) -> None:
+    def post(self, work: FutureCall | Callback) -> None:
         self._inbox.append(work)
         if not self._wake_due:
-            self._wake_due = True
             try:
-                self._loop.call_soon_threadsafe(self._drain)
+                self._wake_due = True
+                self._loop.call_soon_threadsafe(self._drain, context=self._context)
             except RuntimeError:
-                return  # The pool has closed, so nothing is left to act on.
+                pass  # The pool has closed, so nothing is left to act on.
+            except BaseException:
+                self._wake_due = False  # Or after Ctrl-C, nothing would wake the loop again.
+                raise
 
     def wait_until_ready(self) -> Future[None]:
         self.refuse_to_block()
-        return asyncio.run_coroutine_threadsafe(self._driver.wait_until_ready(), self._loop)
+        waiting = self._driver.wait_until_ready()
+        return Context().run(asyncio.run_coroutine_threadsafe, waiting, self._loop)
 
     def refuse_to_block(self) -> None:
         if self.is_current():
@@ -96,8 +115,7 @@ class LoopThread:
     def stop(self, *, cancel_futures: bool = False, destroy: bool = False) -> None:
         def stop() -> None:
             if cancel_futures:
-                for call in reversed(list(self._driver.scheduler.unfinished.values())):
-                    self.withdraw(cast(FutureCall, call))
+                self.withdraw(cast(list[FutureCall], [*self._driver.scheduler.unfinished.values()]))
             self._driver.close(at_once=destroy)
             self._stopping.set()
 
@@ -109,55 +127,59 @@ class LoopThread:
     def join(self) -> None:
         self.refuse_to_block()
         try:
-            self._thread.join()
+            # Before Python 3.13, a thread whose join is interrupted passes for ended.
+            self._ended.wait()
         except KeyboardInterrupt:
-            self.stop(destroy=True)
+            self.stop(cancel_futures=True, destroy=True)
             raise
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def withdraw_soon(self, calls: Sequence[FutureCall]) -> None:
+        self.post(functools.partial(self.withdraw, calls))
 
     def interrupt(self, call: FutureCall) -> None:
         """Cancel the task even if it is running."""
-
-        def cancel() -> None:
-            if not self.withdraw(call):
-                self._driver.scheduler.cancel(call, monotonic())
-
-        self.post(cancel)
+        self.post(lambda: self._driver.scheduler.cancel(call, monotonic()))
 
     # On the loop
 
-    def withdraw(self, call: FutureCall) -> bool:
-        if self._driver.scheduler.withdraw(call, monotonic()):
-            call.withdrawn = True
-        self._loop.call_soon(self._driver.settle)
-        return call.withdrawn
+    def withdraw(self, calls: Sequence[FutureCall]) -> None:
+        """Cancel those that have not started: last first, so that none takes a freed place."""
+        for call in reversed(calls):
+            if self._driver.scheduler.withdraw(call, monotonic()):
+                call.withdrawn = True
+        # Not settled here: a thread that waits for the answer must not wait for callbacks too.
+        self.post(self._driver.settle)
 
     def _drain(self) -> None:
         self._wake_due = False
-        if self._opened.exception():
-            return
-        inbox, scheduler = self._inbox, self._driver.scheduler
-        count = min(len(inbox), 256)
+        inbox, submit = self._inbox, self._driver.scheduler.submit
+        count = min(len(inbox), _SLICE)
         for _ in range(count):
             work = inbox.popleft()
             if isinstance(work, FutureCall):
-                scheduler.submit(work, monotonic())
+                submit(work, monotonic())
             else:
                 work()
         self._driver.settle(burst=count > 1)
-        if inbox:
-            # In slices, so that workers are served while a large batch is being submitted.
+        if inbox and not self._wake_due:
             self._wake_due = True
-            self._loop.call_soon(self._drain)
+            self._loop.call_soon(self._drain, context=self._context)
 
 
 def _finish_at_exit() -> None:
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    error = getattr(sys, "last_value", None)
+    interrupted = isinstance(error, KeyboardInterrupt) and not hasattr(sys, "ps1")
     threads = [thread for thread in list(_running) if thread.pid == os.getpid()]
     for thread in threads:
-        thread.stop(destroy=interrupted and not hasattr(sys, "ps1"))
+        thread.stop(cancel_futures=interrupted, destroy=interrupted)
     for thread in threads:
         thread.join()
 
 
-# Unlike atexit, this runs while threads can still be started, which a respawn needs.
-threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
+# This runs before any atexit handler can tear down what tasks and listeners use.
+with contextlib.suppress(RuntimeError):
+    threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
+# For an executor that a thread starts after the main one has ended.
+atexit.register(_finish_at_exit)

@@ -13,6 +13,9 @@ from ._connection import THREAD_FROM, Message
 if TYPE_CHECKING:
     from ._driver import Driver
     from ._pool import Pool
+    from .events import Outcome
+
+_OUTSIDE = "Read a stream inside `async with pool.stream(...) as items:`"
 
 
 class Stream(Call):
@@ -25,12 +28,13 @@ class Stream(Call):
         self._driver: Driver | None = None
         self._items: deque[tuple[Message, float]] = deque()
         self._freed = 0.0
-        self._reading = True
+        self._inside = False
+        # A large item is loaded off the loop. If its reader is cancelled, the next read gets it.
         self._loading = False
-        self._loaded: list[Any] = []
+        self._loaded: tuple[Outcome, Any] | None = None
 
     def add_item(self, item: Message, cost: float) -> None:
-        if self._reading:
+        if self.outcome is None:
             self._items.append((item, cost))
             self.deliver()
         else:
@@ -46,61 +50,62 @@ class Stream(Call):
         if self.delivered:
             await driver.loop.checkpoint()
             raise self.value
+        self._inside = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._stop()
+        self._inside = False
+        self._stop(None)
 
-    def _stop(self) -> None:
+    def _stop(self, error: BaseException | None) -> None:
         assert self._driver is not None
-        self._reading = False
         while self._items:
             self._items.popleft()[0].discard()
-        self._driver.cancel_call(self)
+        self._loading, self._loaded = False, None
+        self._driver.scheduler.cancel(self, monotonic(), error)
+        self._driver.settle()
+        self.value = None
+        self.deliver()
 
     def __aiter__(self) -> Self:
+        if not self._inside:
+            raise RuntimeError(_OUTSIDE)
         return self
 
     async def __anext__(self) -> Any:
         if (driver := self._driver) is None:
-            raise RuntimeError("Enter the stream first: `async with pool.stream(...) as items:`")
-        while not self._items:
-            if self.delivered or not self._reading:
+            raise RuntimeError(_OUTSIDE)
+        while True:
+            if self._loaded is not None:
+                (outcome, value), self._loaded = self._loaded, None
+                break
+            if self._loading or not (self._items or self.delivered):
+                if self.waiter is not None and not self.waiter.done():
+                    raise RuntimeError("Another task is already reading this stream")
+                self.waiter = driver.loop.waiter()
+                await self.waiter
+            elif self._items:
+                item, cost = self._items.popleft()
+                self._freed += cost
+                if self._freed >= _wire.STREAM_WINDOW / 2 and self.slot is not None:
+                    driver.connections[self.slot].control(_wire.CREDIT, self.id, self._freed)
+                    self._freed = 0.0
+                if item.size < THREAD_FROM or driver.ended:
+                    outcome, value = item.load()
+                    break
+                self._loading = True
+                driver.copy(item.load, self._keep, threaded=True)
+                driver.settle()
+            else:
                 error, self.value = self.value, None
-                raise error or StopAsyncIteration
-            if self.waiter is not None and not self.waiter.done():
-                raise RuntimeError("Another task is already reading this stream")
-            self.waiter = driver.loop.waiter()
-            await self.waiter
-        item, cost = self._items[0]
-        outcome, value = item.load() if item.size < THREAD_FROM else await self._load(driver, item)
-        self._items.popleft()
+                raise StopAsyncIteration if error is None else error
         if outcome != "ok":
-            driver.scheduler.cancel(self, monotonic(), value)
-            self._stop()
-            self.value = None
+            self._stop(value)
             raise value
-        self._freed += cost
-        if self._freed >= _wire.STREAM_WINDOW / 2 and self.slot is not None:
-            driver.connections[self.slot].control(_wire.CREDIT, self.id, self._freed)
-            self._freed = 0.0
         return value
 
-    async def _load(self, driver: Driver, item: Message) -> Any:
-        """Load off the loop. If the reader is cancelled meanwhile, its next read gets the item."""
-        if driver.ended and not self._loading:
-            return item.load()
-
-        def loaded(result: Any) -> None:
-            self._loaded.append(result)
+    def _keep(self, loaded: Any) -> None:
+        if self._loading:
+            self._loading = False
+            self._loaded = ("error", loaded) if isinstance(loaded, BaseException) else loaded
             self.deliver()
-
-        if not self._loading:
-            self._loading = True
-            driver.copy(item.load, loaded, threaded=True)
-            driver.settle()
-        while not self._loaded:
-            self.waiter = driver.loop.waiter()
-            await self.waiter
-        self._loading = False
-        return self._loaded.pop()

@@ -1,0 +1,35 @@
+import contextlib
+import subprocess
+import sys
+
+import pytest
+
+from support.programs import ROOT
+
+
+@pytest.fixture
+def start_python():
+    """Starts Python in the project's root, and kills it if it outlives the test."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*args, **options):
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            process = subprocess.Popen([sys.executable, *args], cwd=ROOT, **pipes, **options)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def run_python(start_python):
+    """Runs Python to a clean end, and returns its standard output and error."""
+
+    def run(*args, **options):
+        process = start_python(*args, **options)
+        output, errors = process.communicate(timeout=100)
+        assert process.returncode == 0, errors
+        return output, errors
+
+    return run

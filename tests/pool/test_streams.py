@@ -1,0 +1,177 @@
+import anyio
+import pytest
+
+from glasspool import (
+    PoolClosedError,
+    QueueFullError,
+    SerializationError,
+    TaskTimeoutError,
+    WorkerCrashError,
+)
+from support import batch_tasks
+from support.batch_tasks import double, each, each_later, endless
+from support.calls import assert_books_balance, calls_to, lines, one_loop, until
+from support.recorder import Recorder
+from support.tasks import Gate
+
+pytestmark = pytest.mark.anyio
+
+LARGE = 3 << 20
+
+
+async def read(stream, into=None):
+    into = [] if into is None else into
+    async with stream as items:
+        async for item in items:
+            into.append(item)
+    return into
+
+
+async def test_a_stream_is_one_task_that_gives_every_item_in_order(make_pool):
+    pool = make_pool("support.batch_tasks")
+    recorder = Recorder(pool)
+    assert await read(pool.stream(each, range(1000))) == list(range(1000))
+    assert await read(pool.stream("each", [None, ()])) == [None, ()]
+    assert await read(pool.stream(each_later, [1, 2])) == [2, 4]
+    assert await read(pool.stream(each, [])) == []
+    await pool.close()
+    assert [event.outcome for event in recorder.of("task:finished")] == ["ok"] * 4
+    assert_books_balance(recorder, pool.stats())
+
+
+async def test_an_item_arrives_while_the_task_runs_on(make_pool, tmp_path):
+    gate = Gate(tmp_path)
+    async with make_pool().stream(each, [1, gate]) as items:
+        assert await anext(items) == 1
+        with anyio.move_on_after(0.01):
+            await anext(items)
+        gate.open()
+        assert [item async for item in items] == ["opened"]
+
+
+@one_loop
+@pytest.mark.parametrize(("size", "ahead"), [(0, 128), (300_000, 4), (LARGE, 1)])
+async def test_a_generator_waits_for_a_slow_reader(make_pool, tmp_path, size, ahead):
+    log = tmp_path / "log"
+    async with make_pool().stream(endless, log, size) as items:
+        await until(lambda: len(lines(log)) >= ahead)
+        await anyio.sleep(0.05)
+        assert len(lines(log)) == ahead
+        for number in range(3 * ahead):
+            assert await anext(items) == (number, bytes(size))
+            assert len(lines(log)) <= number + 1 + ahead
+
+
+async def test_leaving_early_closes_the_generator_and_keeps_the_worker(make_pool, tmp_path):
+    pool, log = make_pool(kill_timeout=60), tmp_path / "log"
+    recorder = Recorder(pool)
+    async with pool.stream(endless, log) as items:
+        await anext(items)
+    assert [event.outcome for event in recorder.of("task:finished")] == ["cancelled"]
+    assert await pool.run(double, 1) == 2
+    assert lines(log)[-1] == "closed"
+    assert not recorder.of("worker:exit")
+
+
+async def test_a_read_that_is_cancelled_while_a_large_item_loads_loses_nothing(make_pool):
+    seen = []
+    async with make_pool().stream(batch_tasks.blocks, 4, LARGE) as items:
+        while len(seen) < 4:
+            await anyio.sleep(0.005)
+            with anyio.CancelScope() as scope:
+                scope.cancel()
+                seen.append(await anext(items))
+        assert [item async for item in items] == []
+    assert seen == [bytes([number]) * LARGE for number in range(4)]
+
+
+@one_loop
+async def test_leaving_releases_a_reader_in_another_task(make_pool, tmp_path):
+    pool, gate = make_pool(), Gate(tmp_path)
+    async with calls_to(pool) as calls:
+        async with pool.stream(each, [gate]) as items:
+            reader = await calls.start(lambda: anext(items, "ended"))
+            with pytest.raises(RuntimeError, match="already reading"):
+                await anext(items)
+        assert await reader == "ended"
+
+
+@one_loop
+async def test_a_failure_is_raised_after_the_items_before_it(make_pool, tmp_path):
+    pool = make_pool(kill_timeout=0)
+    for item, kind, timeout in [
+        (KeyError(), KeyError, None),
+        (batch_tasks.FalsyError(), batch_tasks.FalsyError, None),
+        ("unpicklable", SerializationError, None),
+        ("crash", WorkerCrashError, None),
+        (Gate(tmp_path), TaskTimeoutError, 0.5),
+    ]:
+        seen = []
+        with pytest.raises(kind):
+            await read(pool.stream(each, [1, 2, item, 4], timeout=timeout), seen)
+        assert seen == [1, 2]
+
+
+@one_loop
+async def test_an_item_that_cannot_be_loaded_fails_the_task(make_pool):
+    pool, seen = make_pool(), []
+    recorder = Recorder(pool)
+    with pytest.raises(SerializationError, match="unpickled"):
+        await read(pool.stream(batch_tasks.with_an_unloadable_item), seen)
+    assert seen == [1]
+    assert [event.outcome for event in recorder.of("task:finished")] == ["error"]
+    assert await pool.run(double, 1) == 2
+
+
+@one_loop
+async def test_misuse_gets_a_clear_error(make_pool):
+    pool = make_pool()
+    stream = pool.stream(each, [1])
+    with pytest.raises(RuntimeError, match="async with"):
+        await anext(stream)
+    await read(stream)
+    with pytest.raises(RuntimeError, match="async with"):
+        aiter(stream)
+    with pytest.raises(RuntimeError, match="only once"):
+        await read(stream)
+    with pytest.raises(TypeError, match="not iterable"):
+        await read(pool.stream(double, 1))
+
+
+@one_loop
+async def test_a_full_queue_refuses_a_stream_on_entry(make_pool, tmp_path):
+    pool = make_pool(max_queue=0)
+    async with pool.stream(each, [1, Gate(tmp_path)]) as items:
+        await anext(items)
+        with pytest.raises(QueueFullError):
+            await pool.stream(each, [1]).__aenter__()
+
+
+@one_loop
+async def test_streams_share_a_worker_with_concurrency(make_pool):
+    pool = make_pool(concurrency=2)
+    async with pool.stream(each, range(300)) as plain, pool.stream(each_later, range(300)) as twice:
+        for number in range(300):
+            assert (await anext(plain), await anext(twice)) == (number, number * 2)
+
+
+async def test_close_waits_for_a_stream_to_be_read(make_pool):
+    pool = make_pool()
+    async with calls_to(pool) as calls, pool.stream(each, range(500)) as items:
+        closing = await calls.start(pool.close)
+        assert [item async for item in items] == list(range(500))
+        await closing
+
+
+@one_loop
+@pytest.mark.parametrize("size", [0, LARGE])
+async def test_destroy_fails_a_stream_after_the_items_received(make_pool, tmp_path, size):
+    pool, log, seen = make_pool(), tmp_path / "log", []
+    async with pool.stream(endless, log, size) as items:
+        seen.append((await anext(items))[0])
+        await until(lambda: len(lines(log)) > 1)
+        await pool.destroy()
+        with pytest.raises(PoolClosedError):
+            async for number, _ in items:
+                seen.append(number)
+    assert seen == list(range(len(seen)))
