@@ -2,7 +2,7 @@
 
 import pytest
 
-from dask_cluster.cluster import running_cluster
+from support.dask_cluster import running_cluster
 
 
 def pytest_generate_tests(metafunc):

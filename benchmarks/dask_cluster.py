@@ -1,0 +1,73 @@
+"""`python -m benchmarks.dask_cluster`: the pool against `Client.submit`, on one Dask cluster."""
+
+import asyncio
+from time import perf_counter
+
+from distributed import Client, LocalCluster
+
+from glasspool.dask import DaskLauncher
+
+from . import work
+from .calls import rate
+from .harness import OURS, check, compare
+from .pools import WORKERS, Glasspool, each
+
+SECONDS = 0.5
+BATCH = 300
+
+
+class Submit:
+    name = "Client.submit"
+
+    def __init__(self, client):
+        self.client = client
+
+    async def run(self, fn, *args):
+        # Or Dask would answer a repeated call from its cache.
+        return await self.client.submit(fn, *args, pure=False)
+
+
+async def round_trip(pool):
+    return 1e6 / await rate(pool, 1, seconds=SECONDS)
+
+
+async def throughput(pool):
+    return await rate(pool, 64, seconds=SECONDS)
+
+
+def batch(name, run_all):
+    async def measure():
+        items = list(range(BATCH))
+        start = perf_counter()
+        check(await run_all(items) == items, name)
+        return BATCH / (perf_counter() - start)
+
+    return measure
+
+
+async def dask():
+    options = {"n_workers": WORKERS, "threads_per_worker": 1, "asynchronous": True}
+    async with (
+        LocalCluster(host="127.0.0.1", dashboard_address="127.0.0.1:0", **options) as cluster,
+        Client(cluster, asynchronous=True) as client,
+    ):
+        ours = Glasspool(WORKERS, launcher=DaskLauncher(client))
+        pools = {pool.name: pool for pool in (ours, Submit(client))}
+        batches = {
+            OURS: lambda items: ours.pool.map(work.echo, items),
+            "Client.map": lambda items: client.gather(client.map(work.echo, items, pure=False)),
+        }
+        async with ours.pool:
+            return [
+                await compare("On Dask: round trip", "µs", each(pools, round_trip)),
+                await compare("On Dask: 64 callers", "tasks/s", each(pools, throughput)),
+                await compare(
+                    f"On Dask: map of {BATCH}",
+                    "tasks/s",
+                    {name: batch(name, run_all) for name, run_all in batches.items()},
+                ),
+            ]
+
+
+if __name__ == "__main__":
+    asyncio.run(dask())
