@@ -182,7 +182,7 @@ class Machine(RuleBasedStateMachine):
             return
         sim.scheduler.closing = True
         sim.settle()
-        for _ in range(400):
+        for _ in range(400 + 4 * len(sim.tasks)):
             if sim.scheduler.fleet.gone:
                 break
             for slot, worker in list(sim.workers.items()):
