@@ -13,6 +13,7 @@ import json
 import os
 import re
 import time
+import weakref
 from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -60,6 +61,9 @@ class LiveApp:
     def __init__(self, pools: list[Pool]) -> None:
         self._histories = [History(pool) for pool in pools]
         self._made = time.time_ns()
+        # An application factory may make many apps around one long-lived pool.
+        for history in self._histories:
+            weakref.finalize(self, history.close)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "websocket":

@@ -51,16 +51,22 @@ class History:
         self._seconds: deque[_Second] = deque(maxlen=SPAN + 2)
         self._tallies: defaultdict[str, Tally]
         self._observe_queue(clock())
-        pool.on("task:queued", self._queued)
-        pool.on("task:finished", self._finished)
-        pool.on("worker:ready", self._worker_changed)
-        pool.on("worker:crash", self._worker_changed)
-        pool.on("worker:timeout", self._worker_changed)
-        pool.on("worker:exit", self._worker_changed)
-        pool.on("worker:dead", self._worker_changed)
+        self._subscriptions = [
+            pool.on("task:queued", self._queued),
+            pool.on("task:finished", self._finished),
+            pool.on("worker:ready", self._worker_changed),
+            pool.on("worker:crash", self._worker_changed),
+            pool.on("worker:timeout", self._worker_changed),
+            pool.on("worker:exit", self._worker_changed),
+            pool.on("worker:dead", self._worker_changed),
+        ]
         if self._rows > 1:
             # `stats()` gives only the oldest task of each worker.
-            pool.on("task:started", self._started)
+            self._subscriptions.append(pool.on("task:started", self._started))
+
+    def close(self) -> None:
+        for unsubscribe in self._subscriptions:
+            unsubscribe()
 
     def _observe_queue(self, now: float) -> _Second:
         second = self._second
@@ -89,15 +95,13 @@ class History:
             now = self._clock()
             self._observe_queue(now).outcomes[outcome] += 1
             task = self._names.get(event.task) or self._name(event)
-            tally = self._tallies[task]
-            tally.count += 1
+            failed = outcome != "ok" and outcome != "cancelled"
             if worker is not None:
-                tally.observe(event.wait, duration)
+                self._tallies[task].observe(event.wait, duration, failed)
                 self._lanes[worker].add(now, task, outcome, duration)
             if self._running:
                 self._running.pop(event.task_id, None)
-            if outcome != "ok" and outcome != "cancelled":
-                tally.failed += 1
+            if failed:
                 if outcome != "error":
                     self._troubled_at = now
                 if event.error and outcome in ("error", "rejected"):
@@ -124,7 +128,7 @@ class History:
 
     def summary(self) -> dict[str, str]:
         stats = self._pool.stats()
-        health = "healthy" if stats.state == "running" else stats.state
+        health: str = "healthy" if stats.state == "running" else stats.state
         if stats.dead:
             health = "degraded" if stats.ready else "down"
         elif (
@@ -139,7 +143,7 @@ class History:
             now, stats = self._clock(), self._pool.stats()
             self._observe_queue(now)
             recent = max(now - SPAN, since)
-            lanes = [lane.report(recent) | {"running": []} for lane in self._lanes]
+            lanes = [dict(lane.report(recent), running=[]) for lane in self._lanes]
             for index, task, start in self._running.values():
                 lanes[index]["running"].append({"task": task, "start": start})
             report = {

@@ -63,7 +63,7 @@ class Lane:
         self._open = None
 
     def report(self, since: float) -> dict[str, Any]:
-        """What is new or has grown. Bars are many, so they travel as rows, times in milliseconds."""
+        """What has changed. Bars are many, so they travel as rows: ends in ms, `busy` in µs."""
         bars = [
             (
                 bar.id,

@@ -12,7 +12,7 @@ PERIOD = 10.0
 PERIODS = 6
 QUANTILES = (0.5, 0.95, 0.99)
 
-# From 1 µs to 19 hours. The middle of a bucket is within 5% of everything in it.
+# From 1 µs to 19 hours, in steps of 9%.
 _STEP = 2 ** (1 / 8)
 _BOUNDS = [1e-6 * _STEP**n for n in range(289)]
 
@@ -23,12 +23,12 @@ class Tally:
     """One task name in one period."""
 
     def __init__(self) -> None:
-        self.count = 0
         self.failed = 0
         self.wait: _Histogram = defaultdict(int)
         self.run: _Histogram = defaultdict(int)
 
-    def observe(self, wait: float, run: float) -> None:
+    def observe(self, wait: float, run: float, failed: bool) -> None:
+        self.failed += failed
         self.wait[bisect_left(_BOUNDS, wait)] += 1
         self.run[bisect_left(_BOUNDS, run)] += 1
 
@@ -41,12 +41,17 @@ def _merge(histograms: Iterable[_Histogram]) -> _Histogram:
     return merged
 
 
+def _middle(bucket: int) -> float:
+    """To two digits, which is all that a bucket can tell."""
+    return bucket and float(f"{1e-6 * _STEP ** (bucket - 0.5):.2g}")
+
+
 def _quantiles(histogram: _Histogram) -> list[float] | None:
     if not histogram:
         return None
     buckets = sorted(histogram)
     ranks = list(accumulate(histogram[bucket] for bucket in buckets))
-    return [1e-6 * _STEP ** (buckets[bisect_left(ranks, q * ranks[-1])] - 0.5) for q in QUANTILES]
+    return [_middle(buckets[bisect_left(ranks, q * ranks[-1])]) for q in QUANTILES]
 
 
 class Timings:
@@ -70,7 +75,7 @@ class Timings:
         tasks = [
             {
                 "name": task,
-                "count": sum(tally.count for tally in tallies),
+                "count": sum(waits[task].values()),
                 "failed": sum(tally.failed for tally in tallies),
                 "wait": _quantiles(waits[task]),
                 "run": _quantiles(_merge(tally.run for tally in tallies)),

@@ -38,7 +38,7 @@ class Chart {
         {
           ...axis,
           size: 38,
-          space: 28,
+          space: 22,
           incrs: [0, 1, 2, 3, 4, 5, 6].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power)),
           grid: { stroke: () => color("line"), width: 1 },
           values: (_, ticks) => ticks.map(compact.format),
@@ -81,16 +81,14 @@ class Charts {
     (most) => (this.#capacity <= Math.max(most * 8, 64) ? Math.max(most, this.#capacity) : most),
   );
 
-  constructor() {
-    $("outcomes").append(...OUTCOMES.map((outcome) => el("li", { "data-kind": outcome }, outcome)));
-  }
-
   show(model, count) {
     const seconds = model.seconds(count), capacity = (this.#capacity = model.report.capacity);
     const total = ({ outcome, below }) => (second) =>
       second[outcome] ? below.reduce((sum, each) => sum + (second[each] ?? 0), 0) : null;
     this.#throughput.show(model, seconds, this.#stack.map(total));
     this.#queue.show(model, seconds, [(second) => second.peak, () => capacity]);
+    const seen = OUTCOMES.filter((outcome) => seconds.some((second) => second[outcome]));
+    $("outcomes").replaceChildren(...seen.map((outcome) => el("li", { "data-kind": outcome }, outcome)));
     setText($("capacity"), capacity === null ? "no limit" : `capacity ${amount(capacity)}`);
   }
 }

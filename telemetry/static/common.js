@@ -26,9 +26,10 @@ function arrange(parent, nodes) {
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const plain = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const amount = (n) => (n < 10000 ? plain : compact).format(n);
+const amount = (n) => (n < 10000 ? plain : compact).format(n < 100 ? n : Math.round(n));
 
 function duration(seconds) {
+  if (!seconds) return "0";
   const [scale, unit] =
     seconds < 0.000995 ? [1e6, "µs"] : seconds < 0.995 ? [1e3, "ms"] : seconds < 120 ? [1, "s"] : [1 / 60, "min"];
   const n = seconds * scale;

@@ -2,7 +2,8 @@
 "use strict";
 
 const POLL_MS = 500;
-const GIVE_UP_MS = 4000;
+const GIVE_UP_MS = 3000;
+const CATCH_UP_MS = 20000;
 const FRAME_MS = 32;
 // The timeline runs this many seconds behind, so that it can glide instead of jumping at each poll.
 const LAG = 0.7;
@@ -35,7 +36,8 @@ function render() {
 
 function glide() {
   const next = Math.min(performance.now() / 1000 + clockOffset - LAG, model.report?.now);
-  if (!paused && next > edge) timeline.draw(model, (edge = next), seconds);
+  const pixels = ((next - edge) / seconds) * innerWidth * devicePixelRatio;
+  if (!paused && pixels >= 1) timeline.draw(model, (edge = next), seconds);
   setTimeout(requestAnimationFrame, FRAME_MS, glide);
 }
 
@@ -57,7 +59,9 @@ async function update() {
   query.set("since", continues ? known.now : 0);
   if (known) query.set("process", known.process);
   const url = `${location.origin}${location.pathname}?${query}`;
-  const response = await fetch(url, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+  // A routine poll is small, so silence soon means trouble. Catching up may take a slow link longer.
+  const routine = continues && document.body.dataset.connection === "live";
+  const response = await fetch(url, { signal: AbortSignal.timeout(routine ? GIVE_UP_MS : CATCH_UP_MS) });
   if (response.status === 409 && known) return void misses++;
   if (!response.ok) return showConnection("lost", `the server answered ${response.status}`);
   const report = await response.json();
@@ -67,7 +71,8 @@ async function update() {
   if (!continues) {
     model = new Model();
     edge = report.now - LAG;
-    $("incidents").replaceChildren();
+    taskKinds.clear();
+    for (const id of ["tasks", "incidents"]) $(id).replaceChildren();
   }
   misses = 0;
   shownPool = pool;

@@ -50,9 +50,10 @@ function showFigures(model) {
 
 function showTasks({ tasks }) {
   const rows = new Map([...$("tasks").children].map((row) => [row.title, row]));
-  const times = (quantiles) => quantiles?.map(duration) ?? ["–", "–", "–"];
+  // The busiest tasks get the first colours.
+  for (const task of tasks.toSorted((a, b) => b.count - a.count)) taskKind(task.name);
   arrange($("tasks"), tasks.toSorted((a, b) => a.name.localeCompare(b.name)).map((task) => {
-    const cells = [amount(task.count), amount(task.failed), ...times(task.wait), ...times(task.run)];
+    const cells = [amount(task.count), amount(task.failed), ...task.wait.map(duration), ...task.run.map(duration)];
     const name = shortName(task.name), module = task.name.slice(0, -name.length);
     const row = rows.get(task.name) ?? el("tr", { title: task.name },
       el("th", { "data-kind": taskKind(task.name), scope: "row" }, el("div", {}, el("span", {}, module), el("b", {}, name))),

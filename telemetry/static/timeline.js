@@ -33,7 +33,7 @@ class Timeline {
   /** Draw the `seconds` that lead up to `edge`. */
   draw(model, edge, seconds) {
     const canvas = this.#canvas, pen = this.#pen, width = canvas.clientWidth;
-    const pitch = Math.round(Math.max(9 * model.report.rows ** 0.5, Math.min(46, 400 / model.lanes.length)));
+    const pitch = Math.round(Math.max(9 * model.report.rows ** 0.5, Math.min(46 * model.report.rows ** 0.5, 400 / model.lanes.length)));
     const height = pitch * model.lanes.length + AXIS_HEIGHT;
     const wordy = width > 560 && pitch >= 16;
     const left = !wordy ? 36 : pitch >= 36 ? 104 : 164;
@@ -41,8 +41,9 @@ class Timeline {
     this.#box = { left, width, pitch, edge, wordy, scale: (width - left) / seconds };
 
     canvas.style.height = `${height}px`;
-    canvas.width = width * devicePixelRatio;
-    canvas.height = height * devicePixelRatio;
+    const [across, down] = [width, height].map((length) => Math.round(length * devicePixelRatio));
+    if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
+    pen.reset();
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.textBaseline = "middle";
     for (const lane of model.lanes) this.#label(lane);
@@ -120,11 +121,20 @@ class Timeline {
     let lost = null;
     for (const mark of lane.marks.values()) {
       if (mark.kind === "ready") this.#hatch(lane, lost?.at ?? mark.at - mark.took, mark.at, lost ? "crash" : "faint");
+      if (mark.kind === "kill") this.#grace(lane, mark);
       lost = mark.kind === "crash" || mark.kind === "kill" ? (lost ?? mark) : null;
     }
     if (lane.state === "dead" || (lost && lane.state === "restarting")) {
       this.#hatch(lane, lost?.at ?? -Infinity, this.#box.edge, "crash");
     }
+  }
+
+  /** A task that is told to stop runs on, unseen by its caller, until its worker is killed. */
+  #grace(lane, kill) {
+    const bar = lane.drawn.findLast((bar) => bar.outcome === kill.detail && bar.end <= kill.at);
+    if (!bar) return;
+    const [top, height] = this.#band(lane, bar.row, this.#model.report.rows), x = this.#x(bar.end) - 4;
+    this.#fill(`${color(bar.outcome)}55`, x, top, this.#x(kill.at) - x, height);
   }
 
   #hatch(lane, from, to, name) {
@@ -152,7 +162,7 @@ class Timeline {
     const [top, height] = this.#band(lane, bar.row, this.#model.report.rows);
     const x = Math.max(this.#x(bar.start), left - 4), span = this.#x(bar.end) - x;
     const width = Math.max(span > 3 && bar.count === 1 ? span - 1 : span, 1);
-    const running = bar.running || bar.end > edge;
+    const running = bar.running || (bar.end > edge && bar.count === 1);
     const kind = !running && bar.failed === bar.count ? bar.outcome : taskKind(bar.task);
     if (bar.count > 1) {
       // Its height is the share of the time that the worker was busy.
@@ -162,14 +172,20 @@ class Timeline {
       if (bar.failed) this.#fill(color(bar.outcome), start, top + height * 0.75, wide, height / 4);
       return;
     }
-    this.#fill(color(kind), x, top, width, height, 3);
+    // A running task is hollow until its outcome is known.
+    this.#fill(color(kind) + (running ? "44" : ""), x, top, width, height, 3);
+    if (running) {
+      pen.lineWidth = 1;
+      pen.strokeStyle = color(kind);
+      pen.strokeRect(x + 0.5, top + 0.5, width, height - 1);
+    }
     const room = Math.min(x + width, this.#box.width) - Math.max(x, left) - 14;
     if (height < 13 || room < 24) return;
     const name = shortName(bar.task), took = duration(Math.min(bar.end, edge) - bar.start);
     const detail = running ? `running ${took}` : bar.failed ? `${bar.outcome} after ${took}` : took;
     pen.font = font(11, 600);
-    const text = [`${name} · ${detail}`, name].find((text) => pen.measureText(text).width <= room);
-    if (text) this.#text(text, Math.max(x, left) + 6, top + height / 2 + 0.5, "on-bar", 11, 600);
+    const text = [`${name} · ${detail}`, `${name} · ${took}`, name].find((text) => pen.measureText(text).width <= room);
+    if (text) this.#text(text, Math.max(x, left) + 6, top + height / 2 + 0.5, running ? "text" : "on-bar", 11, 600);
   }
 
   #mark(lane, mark) {

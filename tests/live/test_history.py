@@ -1,0 +1,195 @@
+"""What the page is told: about real pools, and about long runs of events on a made-up clock."""
+
+import itertools
+import pickle
+
+import anyio
+import pytest
+
+from glasspool import Pool, QueueFullError, TaskTimeoutError, WorkerCrashError, events
+from glasspool.telemetry._live_history import SPAN, History
+from support import tasks
+from support.recorder import Recorder
+
+
+@pytest.mark.anyio
+async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_pool, tmp_path):
+    pool = make_pool()
+    history, recorder = History(pool), Recorder(pool)
+    await pool.run(tasks.echo)
+    since = history.report(0)["now"]
+    with pytest.raises(TaskTimeoutError):
+        await pool.run(tasks.hold, tasks.Gate(tmp_path), timeout=0.1)
+    await recorder.wait("worker:respawned")
+
+    report = history.report(since)
+    [lane], [incident] = report["lanes"], report["incidents"]
+    assert [bar[3:5] for bar in lane["bars"]] == [("support.tasks.hold", "timeout")]
+    assert [mark["kind"] for mark in lane["marks"]] == ["kill", "ready"]
+    assert incident["title"] == "support.tasks.hold ran past 0.1 s"
+    assert incident["stack"] == recorder.of("worker:timeout")[0].stack
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("concurrency", [1, 3])
+async def test_running_waiting_and_refused_tasks_show(make_pool, tmp_path, concurrency):
+    pool = make_pool(concurrency=concurrency, max_queue=2)
+    history, recorder, gate = History(pool), Recorder(pool), tasks.Gate(tmp_path)
+    await pool.ready()
+    async with anyio.create_task_group() as group:
+        for _ in range(concurrency + 2):
+            group.start_soon(pool.run, tasks.hold, gate)
+        await recorder.wait("task:queued", concurrency + 2)
+        with pytest.raises(QueueFullError):
+            await pool.run(tasks.echo)
+        during = history.report(0)
+        gate.open()
+    after = history.report(0)
+
+    running = [task["task"] for task in during["lanes"][0]["running"]]
+    assert running == ["support.tasks.hold"] * concurrency
+    assert (during["seconds"][-1]["depth"], during["capacity"]) == (2, 2)
+    assert [incident["title"] for incident in during["incidents"]] == ["Refused for queue-depth"]
+    assert (after["lanes"][0]["running"], after["seconds"][-1]["depth"]) == ([], 0)
+    assert max(second["peak"] for second in after["seconds"]) == 2
+
+
+@pytest.mark.anyio
+async def test_a_pool_whose_workers_cannot_start_is_down(make_pool):
+    pool = make_pool(initializer=tasks.fail, initargs=[LookupError, "no model"], max_restarts=0)
+    history = History(pool)
+    with pytest.raises(WorkerCrashError):
+        await pool.ready()
+    report = history.report(0)
+    crash, dead = report["incidents"]
+    assert (history.summary()["health"], report["lanes"][0]["state"]) == ("down", "dead")
+    assert "no model" in crash["stack"]
+    assert dead["kind"] == "dead"
+
+
+class Script:
+    """Publishes events on the bus of a pool that never starts."""
+
+    def __init__(self, size=1):
+        self.now = 1000.0
+        self.pool = Pool(size=size)
+        self.history = History(self.pool, lambda: self.now)
+
+    def publish(self, kind, **fields):
+        self.pool._bus.publish(kind, fields, None)
+        assert self.pool._bus.errors == 0
+
+    def run(self, duration, task="work", *, error=None, worker=0, wait=0.0, known=True):
+        self.now += duration
+        self.publish(
+            events.TaskFinished,
+            task=task,
+            task_id=1,
+            outcome="error" if error else "ok",
+            wait=wait,
+            duration=duration,
+            worker=worker,
+            error=error,
+            known=known,
+        )
+
+    def crash(self, stack):
+        self.publish(
+            events.WorkerCrash,
+            worker=0,
+            pid=1,
+            cause="signal",
+            signal="SIGSEGV",
+            stack=stack,
+            tasks=("work",),
+            will_respawn=True,
+        )
+
+    def report(self, since=0):
+        return self.history.report(since)
+
+
+def test_tiny_tasks_share_bars_and_are_all_counted():
+    script = Script()
+    for _ in range(50_000):
+        script.run(20e-6)
+    script.run(1.0, "long")
+    report = script.report()
+    *merged, last = report["lanes"][0]["bars"]
+    assert len(merged) <= 21
+    assert sum(bar[5] for bar in merged) == 50_000
+    assert last[3:6] == ("long", "ok", 1)
+    assert sum(second.get("ok", 0) for second in report["seconds"]) == 50_001
+
+
+def test_a_failure_among_tiny_tasks_stays_visible():
+    script = Script()
+    for error in (None, events.ErrorInfo("ValueError", "bad"), None):
+        script.run(1e-4, error=error)
+    assert [bar[4:7] for bar in script.report()["lanes"][0]["bars"]] == [("error", 3, 1)]
+
+
+def test_a_busy_lane_reaches_back_the_whole_span():
+    script = Script()
+    for duration in itertools.islice(itertools.cycle([0.001, 0.051]), 12_000):
+        script.run(duration)
+    first = script.report()["lanes"][0]["bars"][0]
+    assert first[1] / 1000 == pytest.approx(script.now - SPAN, abs=0.1)
+
+
+def test_memory_stops_growing_whatever_the_names_and_errors():
+    script, numbers = Script(size=16), itertools.count()
+
+    def size_after_ten_minutes():
+        for n in itertools.islice(numbers, 3000):
+            error = events.ErrorInfo(f"Error{n}", "m" * 5000, "s" * 20_000)
+            script.run(0.2, f"task{n}", error=error)
+            script.crash("s" * 20_000)
+        apart = ("_pool", "_clock", "_lock", "_rules", "_subscriptions")
+        return len(pickle.dumps({k: v for k, v in vars(script.history).items() if k not in apart}))
+
+    first, second = size_after_ten_minutes(), size_after_ten_minutes()
+    assert second < first * 1.01 < 1_000_000
+
+
+def test_names_that_callers_made_up_share_one_row():
+    script = Script()
+    for n in range(5):
+        script.run(0.01, f"typo{n}", known=False)
+    assert [(task["name"], task["count"]) for task in script.report()["tasks"]] == [("other", 5)]
+
+
+def test_repeated_errors_are_one_incident_and_no_flood_hides_a_crash():
+    script = Script()
+    script.crash("the stack")
+    for n in range(500):
+        script.run(0.001, error=events.ErrorInfo(f"Error{n}", ""))
+    for _ in range(7):
+        script.run(0.001, error=events.ErrorInfo("ValueError", ""))
+    incidents = {each["title"]: each["count"] for each in script.report()["incidents"]}
+    assert (incidents["SIGSEGV in work"], incidents["ValueError in work"]) == (1, 7)
+
+
+def test_percentiles_are_close_and_forget_the_past():
+    script = Script()
+    script.run(50.0)
+    script.now += 71
+    for n in range(1, 1001):
+        script.run(n * 1e-5, wait=n * 1e-3)
+    [task] = script.report()["tasks"]
+    assert task["count"] == 1000
+    assert task["run"] == pytest.approx([0.005, 0.0095, 0.0099], rel=0.1)
+    assert task["wait"] == pytest.approx([0.5, 0.95, 0.99], rel=0.1)
+
+
+def test_a_later_poll_gets_only_what_changed():
+    script = Script()
+    script.run(1.0, "old")
+    script.crash("the stack")
+    script.now += 2
+    since = script.report()["now"]
+    script.run(1.0, "new")
+    report = script.report(since)
+    assert [bar[3] for bar in report["lanes"][0]["bars"]] == ["new"]
+    assert report["lanes"][0]["marks"] == []
+    assert ["stack" in incident for incident in report["incidents"]] == [False]
