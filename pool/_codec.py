@@ -18,9 +18,10 @@ else:
     # Importing pickle itself would add a third to a worker's start-up.
     from _pickle import Pickler, dumps, load, loads
 
-__all__ = ["Packer", "Parcel", "discard", "dumps", "loads", "unpack", "unpacked_size"]
+__all__ = ["Packer", "Parcel", "discard", "dumps", "loads", "size_of", "unpack", "unpacked_size"]
 
 INLINE_LIMIT = 48 << 10  # Smaller messages fit a pipe's buffer.
+LARGE = 2 << 20  # From here a copy takes long enough to matter to an event loop or a timeout.
 MAX_SHARED_BUFFERS = 250  # Linux passes 253 descriptors a message.
 _OUT_OF_BAND = 16 << 10
 _FUNCTION = type(lambda: None)
@@ -121,32 +122,34 @@ class Packer:
         except IndexError:
             pickler = _Pickler(self)
         stream = pickler.stream
-        # A pickler's memo table never shrinks, so only one that had little to do is reused.
-        reuse = False
         try:
             pickler.dump(value)
             if len(stream) == 1 and not (pickler.buffers or pickler.shared):
                 data: bytes = stream[0]
                 if len(data) < INLINE_LIMIT:
-                    reuse = len(data) < 4096 or len(pickler.memo.copy()) < 256
                     return data
             if not self.local:
                 return b"".join(stream)
-            return Parcel(stream, pickler.buffers, pickler.shared)
+            return Parcel(stream, pickler.buffers, pickler.shared.copy())
         finally:
             stream.clear()
             pickler.clear_memo()
-            if reuse:
+            if pickler.buffers or pickler.shared:
+                pickler.buffers.clear()
+                pickler.shared.clear()
+            # Its memo table never shrinks, and clearing it takes time to match.
+            if pickler.__sizeof__() < 32 << 10:
                 self._idle.append(pickler)
-            else:
-                # It refers to itself, so it would hold these until the next collection.
-                pickler.buffers, pickler.shared = [], []
 
     def pack_inline(self, value: object) -> bytes:
         """For a message that is kept, or nested in another."""
         data = Packer(False, self.by_value, self.chains).pack(value)
         assert isinstance(data, bytes)
         return data
+
+
+def size_of(packed: bytes | Parcel) -> int:
+    return packed.size if isinstance(packed, Parcel) else len(packed)
 
 
 def unpacked_size(body: bytes) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from . import _codec, _wire
 from ._call import Call
-from ._codec import Parcel, dumps, loads
+from ._codec import LARGE, Parcel, dumps, loads
 from ._errors import SerializationError
 from ._exceptions import Report
 from ._launcher import Death, Link
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from ._driver import Driver
     from ._shared_buffer import Descriptor
 
-# From this size a copy takes longer than handing it to a thread, and would stall the loop.
-THREAD_FROM = 2 << 20
+_MAX_SILENT_CHECKS = 10
 
 
 class Message:
@@ -67,6 +66,7 @@ class Connection:
         self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
         self._start_error: str | None = None
         self._broken = False
+        self._silent_checks = 0
 
     # To the worker
 
@@ -93,7 +93,7 @@ class Connection:
         if not under_way:
             store = functools.partial(parcel.store, self._driver.segments)
             then = functools.partial(self._stored, call, parcel)
-            self._driver.copy(store, then, threaded=parcel.size >= THREAD_FROM)
+            self._driver.copy(store, then, threaded=parcel.size >= LARGE)
 
     def _stored(self, call: Call, parcel: Parcel, stored: Any) -> None:
         wanted = self._copying.pop(call.id)
@@ -150,10 +150,11 @@ class Connection:
         slot, done, now = self.slot, self._scheduler.done, monotonic()
         tasks = cast("dict[int, Call]", slot.tasks)
         frames = self._decoder.feed(data)
+        self._silent_checks = 0
         try:
             for message in frames:
                 kind, fds, task_id, ended, duration, cpu, body = message
-                if kind != _wire.RESULT or fds or len(body) >= THREAD_FROM:
+                if kind != _wire.RESULT or fds or len(body) >= LARGE:
                     self._handle(message, now)
                     continue
                 call = tasks[task_id]
@@ -168,10 +169,23 @@ class Connection:
             if self._decoder.garbled:
                 raise _wire.WireError("not a frame")
         except Exception as error:
-            self._broken = True
-            detail = f"it sent garbled data ({error!r}); did a task write to the pool's pipe?"
-            self._scheduler.condemn(slot, Death("killed", signal="SIGKILL", detail=detail), now)
+            self._garbled(repr(error))
         self._driver.settle(burst=len(frames) > 1)
+
+    def check_for_silence(self) -> None:
+        """A worker writes each frame in one call, so one that stays half written is garbage."""
+        if self._decoder.mid_frame and not self._broken:
+            self._silent_checks += 1
+            self.link.poll()
+            if self._silent_checks >= _MAX_SILENT_CHECKS:
+                self._garbled("a frame that never ends")
+                self._driver.settle()
+
+    def _garbled(self, how: str) -> None:
+        self._broken = True
+        detail = f"it sent garbled data ({how}); did a task write to the pool's pipe?"
+        fault = Death("killed", signal="SIGKILL", detail=detail)
+        self._scheduler.condemn(self.slot, fault, monotonic())
 
     def _handle(self, message: _wire.Frame, now: float) -> None:
         kind, fds, task_id, a, duration, cpu, body = message
@@ -185,7 +199,7 @@ class Connection:
             self._scheduler.done(slot, call, None, None, a, duration, now)
             if call.outcome is None:
                 then = functools.partial(self._loaded, call)
-                driver.copy(result.load, then, threaded=result.size >= THREAD_FROM)
+                driver.copy(result.load, then, threaded=result.size >= LARGE)
             else:
                 result.discard()
         elif kind == _wire.ERROR:
@@ -209,7 +223,7 @@ class Connection:
         elif kind == _wire.READY:
             driver.worker_ready(self, *loads(body))
         elif kind == _wire.START_FAILED:
-            self._start_error = body.decode()
+            self._start_error = body.decode().strip()
         else:
             raise _wire.WireError(f"unknown kind {kind}")
 
@@ -235,7 +249,7 @@ class Connection:
 
     def exited(self, death: Death) -> None:
         if self._start_error:
-            lines = self._start_error.strip().splitlines()
+            lines = self._start_error.splitlines()
             summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])
             death = replace(death, stack=self._start_error, detail=summary.rstrip("."))
         self._driver.worker_exited(self, death)

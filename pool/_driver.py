@@ -19,7 +19,7 @@ from . import _verdicts, _wire, events
 from ._by_value import Lender
 from ._call import Call
 from ._callables import Callables
-from ._codec import INLINE_LIMIT, Packer, dumps, loads
+from ._codec import INLINE_LIMIT, LARGE, Packer, dumps, loads, size_of
 from ._connection import Connection, Stillborn
 from ._errors import SerializationError, TaskCancelled
 from ._inspect import StackRequests
@@ -259,7 +259,9 @@ class Driver:
         self.settle()
 
     def _pulse(self) -> None:
-        for connection in self.connections.values():
+        for connection in list(self.connections.values()):
+            if self._packer.local:
+                connection.check_for_silence()
             if connection.slot in self.scheduler.fleet.free and not connection.slot.tasks:
                 connection.link.rest()
         if monotonic() >= self._trim_at:
@@ -408,7 +410,7 @@ class Driver:
         except (Exception, SystemExit) as error:
             return "error", self._blame(call.fn, error)
         if type(packed) is not bytes or len(packed) >= INLINE_LIMIT:
-            call.bulky = True
+            call.bulky, call.large = True, size_of(packed) >= LARGE
         return None
 
     def send(self, slot: Slot, task: Task) -> None:

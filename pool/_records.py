@@ -48,7 +48,8 @@ class Task:
     priority: int = 0
     by_name = False
     exempt = False  # From the queue's limits, as part of a batch.
-    bulky = False  # Set by `Port.pack`: it goes through shared memory.
+    # Set by `Port.pack`: it is too big to hand ahead; copying it takes a noticeable time.
+    bulky = large = False
 
     phase = NOWHERE
     slot: Slot | None = None

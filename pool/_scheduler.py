@@ -171,7 +171,7 @@ class Scheduler:
         first = task.worker is None
         task.started, task.wait = at, at - task.submitted
         task.worker, task.pid = slot.index, slot.pid
-        if task.bulky:
+        if task.large:
             task.phase = PAUSED
             task.deadline = at + self.rules.start_timeout
         else:

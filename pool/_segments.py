@@ -96,6 +96,8 @@ class SegmentReader:
 
     def read_buffer(self, size: int) -> memoryview:
         """Copy the next `size` bytes into private, writable memory."""
+        if not 0 <= size <= self._end - self._offset:
+            raise EOFError("a buffer is longer than its message")
         if size < 2 * _os.HUGE_PAGE:
             view = memoryview(bytearray(size))
         else:

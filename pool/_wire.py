@@ -75,6 +75,10 @@ class Decoder:
         self._missing = 0
         self.garbled = False
 
+    @property
+    def mid_frame(self) -> bool:
+        return bool(self._pieces)
+
     def feed(self, data: bytes) -> list[Frame]:
         """Return the frames that `data` completes. After a bad header, set `garbled` for good."""
         frames: list[Frame] = []

@@ -8,7 +8,7 @@ from time import monotonic, process_time
 from types import CoroutineType
 
 from .. import _codec, _wire
-from .._codec import INLINE_LIMIT, Packer, Parcel, loads
+from .._codec import LARGE, Packer, Parcel, loads, size_of
 from .._errors import SerializationError, UnknownTaskError
 from .._in_worker import check_cancelled, context_job, process, registry
 from .._namespace import pinned
@@ -84,7 +84,7 @@ class Runner:
     ) -> tuple[Callable[..., Any], Any, Any]:
         """Imports set off from here stop the job's clock: see `ImportWatch`."""
         try:
-            if fds or len(body) >= INLINE_LIMIT:
+            if (_codec.unpacked_size(body) if fds else len(body)) >= LARGE:
                 job.since = None  # The pool expects this of a large task, and waits to be told.
             args, context, target = _codec.unpack(body, files, fds) if fds else loads(body)
             job.part = "callable"
@@ -175,7 +175,7 @@ class Runner:
         try:
             for item in items:
                 body = self._pack(None, item)
-                cost = max(_wire.ITEM_COST, body.size if isinstance(body, Parcel) else len(body))
+                cost = max(_wire.ITEM_COST, size_of(body))
                 self._channel.send(_wire.ITEM, job.id, body, cost)
                 sent += cost
                 del item, body
@@ -207,7 +207,7 @@ class Runner:
             body = self._packer.pack(value)
         except BaseException as error:
             raise _Fault(SerializationError.about("result", "pickled", error)) from None
-        if job is not None and (type(body) is not bytes or len(body) >= INLINE_LIMIT):
+        if job is not None and size_of(body) >= LARGE:
             self._control.pause(job)
         return body
 
