@@ -1,0 +1,119 @@
+"""Ties a pool to the life of an aiogram dispatcher."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any
+
+from aiogram import Dispatcher, Router
+from aiogram.dispatcher.event.event import EventObserver
+
+from ._options import time_limit
+from ._pool import Pool
+from ._wire import NEVER
+
+__all__ = ["install"]
+
+_CLEANUP_WAIT = 1.0  # For the `finally` blocks of handlers that were cancelled.
+
+_log = logging.getLogger("glasspool")
+
+
+def install(
+    dispatcher: Dispatcher, pool: Pool, manage: bool = True, *, drain_timeout: float | None = 25
+) -> None:
+    """Give handlers a `pool` argument, and let those in flight finish when the bot stops.
+
+    The pool starts before the bot's startup hooks and closes after its shutdown hooks, unless
+    `manage` is false. Handlers and tasks together get `drain_timeout` seconds to finish.
+    """
+    if not isinstance(dispatcher, Dispatcher):
+        raise TypeError(f"dispatcher must be a Dispatcher, not {type(dispatcher).__name__}")
+    if not isinstance(pool, Pool):
+        raise TypeError(f"pool must be a glasspool.Pool, not {type(pool).__name__}")
+    limit = time_limit("drain_timeout", drain_timeout, zero=True)
+    if dispatcher.get("pool", pool) is not pool:
+        raise ValueError("The dispatcher already gives handlers another `pool`. Rename that one.")
+    dispatcher["pool"] = pool
+
+    updates = _Updates()
+    # Outermost, so that it covers error handlers, and updates that wait for a chat's lock.
+    middlewares = dispatcher.update.outer_middleware
+    others = list(middlewares[:])
+    middlewares.register(updates.track)
+    for middleware in others:
+        middlewares.unregister(middleware)
+        middlewares.register(middleware)
+
+    deadline = NEVER
+    last = Router(name="glasspool")
+
+    async def start() -> None:
+        await pool.__aenter__()
+
+    async def drain() -> None:
+        nonlocal deadline
+        deadline = monotonic() + limit
+        # Included only now, so that its hook follows those of every other router.
+        if manage and last.parent_router is None:
+            dispatcher.include_router(last)
+        await updates.finish(deadline)
+
+    @last.shutdown()
+    async def close() -> None:
+        await pool.close(_left_until(deadline))
+
+    if manage:
+        _register_first(dispatcher.startup, start)
+    # Before the hooks that close what handlers use, such as aiogram's own for the FSM storage.
+    _register_first(dispatcher.shutdown, drain)
+
+
+def _register_first(hooks: EventObserver, hook: Callable[[], Awaitable[None]]) -> None:
+    hooks.register(hook)
+    hooks.handlers.insert(0, hooks.handlers.pop())
+
+
+def _left_until(deadline: float) -> float | None:
+    return None if deadline == NEVER else max(deadline - monotonic(), 0)
+
+
+class _Updates:
+    """The updates being handled. aiogram itself does not wait for them when it stops."""
+
+    def __init__(self) -> None:
+        self._pending: set[asyncio.Future[Any]] = set()
+
+    async def track(
+        self, handler: Callable[..., Awaitable[Any]], update: Any, data: dict[str, Any]
+    ) -> Any:
+        # A task of aiogram's goes on to send the reply that a handler returns, so all of it
+        # counts. One of the application's, calling `feed_update`, may never end.
+        task = _task_of_aiogram()
+        handled = task or asyncio.get_running_loop().create_future()
+        if handled not in self._pending:
+            self._pending.add(handled)
+            handled.add_done_callback(self._pending.discard)
+        try:
+            return await handler(update, data)
+        finally:
+            if task is None:
+                handled.cancel()
+
+    async def finish(self, deadline: float) -> None:
+        while self._pending and (left := _left_until(deadline)) != 0:
+            await asyncio.wait(self._pending, timeout=left)
+        if late := [handled for handled in self._pending if not handled.done()]:
+            _log.warning("Gave up on %d update(s) still being handled at drain_timeout", len(late))
+            for handled in late:
+                handled.cancel()
+            await asyncio.wait(late, timeout=_CLEANUP_WAIT)
+
+
+def _task_of_aiogram() -> asyncio.Task[Any] | None:
+    task = asyncio.current_task()
+    frame = task and getattr(task.get_coro(), "cr_frame", None)
+    return task if frame and frame.f_globals.get("__name__", "").startswith("aiogram.") else None
