@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import socket
 import sys
@@ -57,8 +56,6 @@ class _Writer:
             done = os.write(self._fd, data)
         except BlockingIOError:
             done = 0
-        except OSError:
-            return  # The worker is dying, which is seen from the process itself.
         if done < len(data):
             self._pending += memoryview(data)[done:]
             self._held = self._watching = True
@@ -73,10 +70,12 @@ class _Writer:
                 self._watching = True
                 self._loop.watch(self._fd, self.release, write=True)
             return
-        except OSError:
-            self._pending.clear()
         self.stop()
         self._held = False
+
+    def disown(self) -> None:
+        self._pending.clear()
+        self._held, self._watching = True, False
 
     def stop(self) -> None:
         self._held = True
@@ -101,24 +100,22 @@ class LocalLink:
         self._cancel_kill: Callback = nothing
         try:
             with _fork_lock:
-                _links.add(self)
                 theirs, lifeline = self._open()
-            self._process = WorkerProcess(
-                spec,
-                theirs,
-                lifeline,
-                on_spawn=lambda: loop.call_from_thread(self._spawned),
-                on_exit=lambda: loop.call_from_thread(self._exited),
-            )
+                self._process = WorkerProcess(
+                    spec,
+                    theirs,
+                    lifeline,
+                    on_spawn=lambda: loop.call_from_thread(self._spawned),
+                    on_exit=lambda: loop.call_from_thread(self._exited),
+                )
+                _links.add(self)
         except BaseException:
             self.close_files()
             raise
-        self._not_ours = {*theirs, lifeline} - {self._tickets_in, self._dump}
 
     def _open(self) -> tuple[list[int], int]:
-        def pipe(*nonblocking: int) -> tuple[int, int]:
-            ends = os.pipe()
-            self._fds.update(ends)
+        def pipe(*nonblocking: int) -> list[int]:
+            ends = self._adopt(*os.pipe())
             for end in nonblocking:
                 os.set_blocking(ends[end], False)
             return ends
@@ -128,16 +125,29 @@ class LocalLink:
         self._tickets_in, self._tickets_out = pipe(0, 1)
         control, control_out = pipe(1)
         lifeline, _ = pipe()
-        self._dump = _os.anonymous_file()
-        self._fds.add(self._dump)
-        ours, theirs = socket.socketpair()
-        self._sockets.append(ours)
-        files = theirs.detach()
-        self._fds.add(files)
-        ours.setblocking(False)
+        (self._dump,) = self._adopt(_os.anonymous_file())
+        ours, files = self._adopt(*(end.detach() for end in socket.socketpair()))
+        self._sockets.append(socket.socket(fileno=ours))
+        self._fds.remove(ours)
+        self._sockets[0].setblocking(False)
+        # The worker's reading ends stay open here too: writing to a dead worker would otherwise
+        # raise SIGPIPE, which ends a program that has restored the signal's default action.
+        self._not_ours = {results, lifeline}
         self._tasks = _Writer(tasks_out, self._loop)
         self._control = _Writer(control_out, self._loop)
         return [tasks, results, self._tickets_in, control, files, self._dump], lifeline
+
+    def _adopt(self, *fds: int) -> list[int]:
+        """In a daemon that has closed stdio, these may have its numbers, and so are moved."""
+        import fcntl
+
+        self._fds.update(fds)
+        moved = []
+        for fd in fds:
+            moved.append(fd if fd > 2 else fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3))
+            self._fds.add(moved[-1])
+        self._close({*fds} - {*moved})
+        return moved
 
     def _spawned(self) -> None:
         if self._closed:
@@ -151,6 +161,8 @@ class LocalLink:
         self._control.release()
 
     def send(self, tickets: bytes, frames: bytes) -> None:
+        if self._closed:
+            return
         self._process.watch_memory()
         if tickets:
             os.write(self._tickets_out, tickets)
@@ -161,7 +173,7 @@ class LocalLink:
 
     def recall(self) -> bytes:
         try:
-            return os.read(self._tickets_in, 65536)
+            return os.read(self._tickets_in, 65536) if self._fds else b""
         except BlockingIOError:
             return b""
 
@@ -209,8 +221,7 @@ class LocalLink:
         self._process.kill()
 
     def send_files(self, files: list[Descriptor]) -> None:
-        with contextlib.suppress(ConnectionError):
-            _fds.send(self._sockets[0], files)
+        _fds.send(self._sockets[0], files)
 
     def receive_files(self, count: int) -> list[Descriptor]:
         return _fds.receive(self._sockets[0], count)
@@ -256,6 +267,14 @@ class LocalLink:
             for fd in fds:
                 os.close(fd)
 
+    def disown(self) -> None:
+        """In a fork. The loop is left alone, since the kernel shares its state with the parent."""
+        self._closed, self._reading = True, False
+        self._tasks.disown()
+        self._control.disown()
+        self._process.disown()
+        self.close_files()
+
     def close_files(self) -> None:
         with _fork_lock:
             _links.discard(self)
@@ -267,7 +286,7 @@ class LocalLink:
 def _disown_after_fork() -> None:
     """A fork that kept a lifeline open would keep the workers alive after their owner's death."""
     for link in list(_links):
-        link.close_files()
+        link.disown()
     _fork_lock.release()
 
 

@@ -31,12 +31,23 @@ def command(spec: WorkerSpec, fds: list[int]) -> list[str]:
     if flags is None:
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     home = os.path.dirname(os.path.dirname(__file__))
-    python = spec.python or sys.executable
+    python = spec.python or _own_interpreter()
     return [python, *flags, "-P", "-c", _BOOT, ",".join(map(str, fds)), home, *import_path(spec)]
 
 
+def _own_interpreter() -> str:
+    # A frozen program would run itself, and each copy would start more workers.
+    if not sys.executable or getattr(sys, "frozen", False):
+        raise RuntimeError("this program is frozen or embeds Python, so name one with python=")
+    return sys.executable
+
+
 def import_path(spec: WorkerSpec) -> list[str]:
-    entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    entries = [entry for entry in sys.path if isinstance(entry, str)]
+    try:
+        entries = [os.path.abspath(entry) for entry in entries]
+    except FileNotFoundError:  # The working directory was deleted.
+        entries = [entry for entry in entries if os.path.isabs(entry)]
     if spec.python is None:
         return entries
     # Another interpreter has its own standard library, and its own builds of packages go first.

@@ -45,6 +45,24 @@ def own_memory(pid: int) -> int:
     return int(info.rss - (getattr(info, "shared", 0) if LINUX else 0))
 
 
+def groups_in_session(session: int) -> set[int]:
+    """The process groups that have a member in this session."""
+    if LINUX and os.path.isdir("/proc"):
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    else:
+        import psutil
+
+        pids = psutil.pids()
+    groups = set()
+    for pid in filter(None, pids):
+        try:
+            if os.getsid(pid) == session:
+                groups.add(os.getpgid(pid))
+        except OSError:
+            continue
+    return groups
+
+
 def usable_cpus(root: str = "/") -> float:
     """CPUs that this process may use, by affinity and cgroup quota."""
     if sys.platform == "linux" and LINUX:
@@ -65,15 +83,15 @@ def _cgroup_quotas(root: str) -> list[float]:
     for line in read(Path(root, "proc/self/cgroup")):
         _, controllers, path = line.split(":", 2)
         if not controllers:
-            mount, files = "", ["cpu.max"]
+            mounts, files = {""}, ["cpu.max"]
         elif "cpu" in controllers.split(","):
-            mount, files = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            mounts, files = {"cpu", controllers}, ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
         # Ancestors limit us too, and a container sees its own group at the top of the mount.
         group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = Path(root, "sys/fs/cgroup", mount, level)
+        levels = (group, *group.parents)
+        for folder in [Path(root, "sys/fs/cgroup", m, level) for m in mounts for level in levels]:
             words = " ".join(read(*(folder / name for name in files))).split()
             if len(words) == 2 and words[0].isdigit():
                 quotas.append(int(words[0]) / int(words[1]))

@@ -10,8 +10,10 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from . import _os
 from ._launcher import Death, WorkerSpec
@@ -21,7 +23,20 @@ from ._worker.process import DUMP_SIGNAL, PARENT_SIGNALS
 # It reads a pipe that only the parent holds open. Unlike a thread in the worker it needs no GIL,
 # and unlike Linux's parent-death signal it takes the whole group.
 _WATCHDOG = 'trap "" HUP INT TERM; read _; kill -9 -"$1"'
+_SHELL = "/bin/sh"
+# For images that have no shell. It keeps the signals blocked that it was started with.
+_PYTHON_WATCHDOG = "import os, sys; os.read(0, 1); os.killpg(int(sys.argv[1]), 9)"
 _MEMORY_POLL = 0.01
+_IDLE_MEMORY_POLL = 0.5  # For threads that a task left behind.
+
+# Popen waits for a pipe to close, which a fork at that moment would hold open for all its life.
+_spawning = threading.RLock()
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_spawning.acquire,
+        after_in_parent=_spawning.release,
+        after_in_child=_spawning.release,
+    )
 
 
 class WorkerProcess:
@@ -51,26 +66,14 @@ class WorkerProcess:
         on_exit: Callable[[], None],
     ) -> None:
         # The worker inherits the mask, and lifts it once its handlers are in place.
-        signal.pthread_sigmask(signal.SIG_BLOCK, PARENT_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_SETMASK, PARENT_SIGNALS)
         try:
             with contextlib.ExitStack() as stack:
-                worker = subprocess.Popen(
-                    command(spec, fds),
-                    env=environment(spec),
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=fds,
-                    start_new_session=True,
-                )
+                argv = command(spec, fds)
+                worker = _spawn(argv, env=environment(spec), stdin=subprocess.DEVNULL, pass_fds=fds)
                 self.pid = worker.pid
                 stack.callback(self._reap, worker)
-                watchdog = subprocess.Popen(
-                    ["/bin/sh", "-c", _WATCHDOG, "glasspool-watchdog", str(worker.pid)],
-                    env={},
-                    stdin=lifeline,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
+                watchdog = _spawn_watchdog(argv[0], worker.pid, lifeline)
                 stack.callback(watchdog.wait)
                 stack.callback(watchdog.kill)
                 if self._limit is not None:
@@ -88,10 +91,16 @@ class WorkerProcess:
     def _reap(self, worker: subprocess.Popen[bytes]) -> None:
         self.kill()
         self._code = worker.wait()
+        # Commands such as `timeout` and shells with job control make groups of their own.
+        groups = {worker.pid, *_os.groups_in_session(worker.pid)}
+        for group in groups - {worker.pid}:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
         # As pid 1 of a container, we inherit whatever the worker's tasks had started.
-        with contextlib.suppress(ChildProcessError):
-            while True:
-                os.waitpid(-worker.pid, 0)
+        for group in groups:
+            with contextlib.suppress(ChildProcessError):
+                while True:
+                    os.waitpid(-group, 0)
 
     def _guard_memory(self, limit: int) -> None:
         while not self._gone.wait(_MEMORY_POLL):
@@ -99,7 +108,7 @@ class WorkerProcess:
                 self._fault = over_memory_limit(used, limit)
                 self.kill()
                 return
-            self._busy.wait()
+            self._busy.wait(_IDLE_MEMORY_POLL)
 
     def watch_memory(self) -> None:
         if self._limit is not None:
@@ -126,6 +135,10 @@ class WorkerProcess:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 send(self.pid, number)
 
+    def disown(self) -> None:
+        """In a fork of the parent, which must never signal the worker."""
+        self.pid = 0
+
     def join(self) -> None:
         if self._thread is not threading.current_thread():
             self._thread.join(1)
@@ -143,6 +156,21 @@ class WorkerProcess:
 def over_memory_limit(used: int, limit: int) -> Death:
     detail = f"it used {used:,} bytes, which is over memory_limit={limit:,}"
     return Death("memory-limit", signal="SIGKILL", detail=detail)
+
+
+def _spawn(argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    with _spawning:
+        return subprocess.Popen(argv, start_new_session=True, **options)
+
+
+def _spawn_watchdog(python: str, group: int, lifeline: int) -> subprocess.Popen[bytes]:
+    env: dict[str, str] | None
+    if os.path.exists(_SHELL):
+        argv, env = [_SHELL, "-c", _WATCHDOG, "glasspool-watchdog"], {}
+    else:
+        argv, env = [python, "-S", "-P", "-c", _PYTHON_WATCHDOG], None
+    null = subprocess.DEVNULL
+    return _spawn([*argv, str(group)], env=env, stdin=lifeline, stdout=null, stderr=null)
 
 
 def _start(target: Callable[..., None], *args: object) -> threading.Thread:

@@ -32,7 +32,8 @@ def format_dump(dump: str) -> str | None:
     stacks = []
     for thread in dump.split("\n\n"):
         frames = [
-            (_unescape(file), int(n), name) for file, n, name in _DUMPED_FRAME.findall(thread)
+            (_unescape(file), int(line), _unescape(name))
+            for file, line, name in _DUMPED_FRAME.findall(thread)
         ]
         in_runtime = [name for file, _, name in frames if is_runtime_file(file)]
         current = "Current thread" in thread

@@ -26,6 +26,9 @@ def set_up(channel: Channel) -> None:
     # A handler, not SIG_IGN, which commands that tasks launch would inherit.
     for number in PARENT_SIGNALS:
         signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)  # C code may not retry after EINTR.
+    # If the parent ignores it, every command that a task runs would seem to succeed.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     _mask(signal.SIG_UNBLOCK)
     faulthandler.enable(channel.dump)
     faulthandler.register(DUMP_SIGNAL, channel.dump)
