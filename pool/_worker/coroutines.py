@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import queue
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any
 
 from .job import Job
@@ -15,54 +16,111 @@ class EventLoop:
     """With concurrency 1 the loop runs in the task's thread, otherwise in a thread of its own."""
 
     def __init__(self, threaded: bool) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._threaded = threaded
+        self.loop = asyncio.new_event_loop()
+        self.thread: threading.Thread | None = None
         if threaded:
-            threading.Thread(target=self._serve, name="glasspool-loop", daemon=True).start()
+            self.thread = threading.Thread(target=self._serve, name="glasspool-loop", daemon=True)
+            self.thread.start()
 
     def _serve(self) -> None:
-        self._loop.run_forever()
+        while True:
+            self.run_until_stopped()
+
+    def run_until_stopped(self) -> None:
+        # asyncio lets these out of the loop, besides giving them to whoever awaits their task.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            self.loop.run_forever()
 
     def wait(self, awaitable: Awaitable[Any], job: Job) -> Any:
-        outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-        thread, wake = job.thread, job.wake
-        coroutine = self._execute(awaitable, job, outcome)
-        try:
-            if self._threaded:
-                asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-            else:
-                self._loop.run_until_complete(coroutine)
-            value, error = outcome.get()
-        finally:
-            job.thread, job.wake, job.coroutine = thread, wake, None
-        if error is not None:
-            raise error
-        return value
+        task = _Task(self)
+        return task.wait(job, lambda: task.start(awaitable))
 
-    async def _execute(self, awaitable: Awaitable[Any], job: Job, outcome: Any) -> None:
-        task = asyncio.current_task()
-        assert task is not None
+    def iterate(self, items: AsyncIterator[Any], job: Job) -> Generator[Any, None, None]:
+        """One asyncio task runs it all, so its scopes and context variables can span a `yield`."""
+        task = _Task(self)
+        orders: asyncio.Queue[bool] = asyncio.Queue()
+
+        async def pump() -> None:
+            try:
+                async for item in items:
+                    task.report([item])
+                    del item
+                    if not await orders.get():
+                        break
+            finally:
+                if hasattr(items, "aclose"):
+                    await items.aclose()
+
+        box = task.wait(job, lambda: task.start(pump()))
+        while box:
+            try:
+                yield box.pop()
+            except GeneratorExit:
+                # As a job of its own, or a cancellation would cut its clean-up short.
+                task.wait(Job(job.id), lambda: orders.put_nowait(False))
+                raise
+            box = task.wait(job, lambda: orders.put_nowait(True))
+
+
+class _Task:
+    """An asyncio task, as seen by the thread that waits for it."""
+
+    def __init__(self, owner: EventLoop) -> None:
+        self._owner = owner
+        self._reports: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._cancelled = False
+
+    def wait(self, job: Job, prompt: Callable[[], None]) -> Any:
+        """Call `prompt` on the loop, and return or raise what the task reports next."""
+        owner, soon = self._owner, self._owner.loop.call_soon_threadsafe
 
         def cancel_if_asked() -> None:
-            if job.cancelled and not task.cancelling():
-                task.cancel()
+            if job.cancelled and not self._cancelled:
+                self._cancelled = True
+                self._task.cancel()
 
-        job.thread = threading.get_ident()
-        job.coroutine = task.get_coro()
-        job.wake = lambda: self._loop.call_soon_threadsafe(cancel_if_asked)
-        cancel_if_asked()
-        # Caught here, since SystemExit from a task would otherwise stop the loop for all.
-        try:
-            outcome.put((await awaitable, None))
-        except BaseException as error:
-            outcome.put((None, error))
+        def begin() -> None:
+            prompt()
+            job.thread, job.coroutine = threading.get_ident(), self._task.get_coro()
+            job.wake = lambda: soon(cancel_if_asked)
+            # After the task's first step, so that its coroutine is not left unawaited.
+            owner.loop.call_soon(cancel_if_asked)
 
-    def iterate(self, items: AsyncGenerator[Any, None], job: Job) -> Generator[Any, None, None]:
+        thread, wake = job.thread, job.wake
+        # A generator's task may have been cancelled between items, and said so already.
+        if self._reports.empty():
+            (soon if owner.thread else owner.loop.call_soon)(begin)
         try:
-            while True:
-                yield self.wait(anext(items), job)
-        except StopAsyncIteration:
-            return
+            while owner.thread is None and self._reports.empty():
+                owner.run_until_stopped()
+            value, error = self._reports.get()
         finally:
-            if hasattr(items, "aclose"):
-                self.wait(items.aclose(), Job(job.id))
+            job.thread, job.wake, job.coroutine = thread, wake, None
+        if error is None:
+            return value
+        try:
+            raise error
+        finally:
+            del error  # Its traceback leads back here.
+
+    # On the loop
+
+    def start(self, awaitable: Awaitable[Any]) -> None:
+        self._task = self._owner.loop.create_task(self._execute(awaitable))
+        self._task.add_done_callback(self._report_if_cancelled)
+
+    def _report_if_cancelled(self, task: asyncio.Task[None]) -> None:
+        """Other code on the loop can cancel it before its first step."""
+        if task.cancelled():
+            self.report(None, asyncio.CancelledError())
+
+    def report(self, value: Any, error: BaseException | None = None) -> None:
+        self._reports.put((value, error))
+        if self._owner.thread is None:
+            self._owner.loop.stop()
+
+    async def _execute(self, awaitable: Awaitable[Any]) -> None:
+        try:
+            self.report(await awaitable)
+        except BaseException as error:
+            self.report(None, error)

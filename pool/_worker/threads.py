@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +25,13 @@ class Threads:
             threading.Thread(target=start, args=(self._serve,), daemon=True).start()
 
     def _serve(self) -> None:
-        while True:
-            self._target(*self._work.get())
-            self._idle.release()
+        try:
+            while True:
+                self._target(*self._work.get())
+                self._idle.release()
+        except BaseException:
+            # A task could not be answered. A crash tells its caller, who would wait for ever.
+            try:
+                sys.__excepthook__(*sys.exc_info())
+            finally:
+                os._exit(1)
