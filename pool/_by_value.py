@@ -8,6 +8,7 @@ cloudpickle takes functions and classes apart. This module changes how they are 
 
 from __future__ import annotations
 
+import enum
 import functools
 import io
 import marshal
@@ -19,15 +20,15 @@ from typing import Any
 
 import cloudpickle
 
-from ._namespace import namespace_of, pinned
+from ._namespace import namespace_of, unpinned
 
 _LRU_WRAPPER = type(functools.lru_cache(int))
 _MAX_CACHES = 256
 
-_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
-_lent: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
-_borrowed: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
-_caches: dict[bytes, Any] = {}
+_tokens: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_lent: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+borrowed: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_caches: dict[str, Any] = {}
 
 
 class ByValue:
@@ -47,19 +48,39 @@ class ByValue:
             return _load_code, (sys.version_info[:2], marshal.dumps(obj))
         if kind is _LRU_WRAPPER and self._is_unnamed(obj):
             return _cached, (_lend(obj), obj.__wrapped__, obj.cache_parameters())
+        if kind is functools.cached_property:
+            # Before Python 3.12 it holds a lock.
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if kind is weakref.WeakKeyDictionary:
+            # As in every `singledispatch` function.
+            return kind, (), None, None, iter(list(obj.items()))
+        if kind is ModuleType:
+            self.is_importable(obj.__name__)
         # cloudpickle would quietly turn these into bytes and a StringIO.
         if kind is memoryview or (kind is io.TextIOWrapper and obj not in (sys.stdout, sys.stderr)):
             return NotImplemented
         reducer = self._cloud.dispatch_table.maps[0].get(kind)
         return reducer(obj) if reducer else NotImplemented
 
+    def is_importable(self, name: str) -> bool:
+        return name != "__main__" and name in sys.modules
+
     def _is_unnamed(self, obj: Any) -> bool:
-        return bool(obj.__module__ == "__main__" or "<" in obj.__qualname__)
+        return "<" in getattr(obj, "__qualname__", "<") or not self.is_importable(obj.__module__)
 
     def _reduce_class(self, cls: type) -> Any:
-        if token := _borrowed.get(cls):
-            return _given_back, (token,)
-        return self._cloud.reducer_override(cls)
+        if token := borrowed.get(cls):
+            return _given_back, (token, cls.__qualname__)
+        return self._take_apart(cls)
+
+    def _take_apart(self, cls: type) -> Any:
+        parts = self._cloud.reducer_override(cls)
+        by_value = parts is not NotImplemented and len(parts) > 2
+        if by_value and (slots := vars(cls).get("__slots__")) and not issubclass(cls, enum.Enum):
+            # cloudpickle would give the copy a __dict__, and its instances could not come back.
+            _, _, _, body, *_ = parts[1]
+            body["__slots__"] = slots
+        return parts
 
     def _reduce_function(self, fn: FunctionType) -> Any:
         # This table would otherwise carry one message's globals into the next.
@@ -87,15 +108,13 @@ class Lender(ByValue):
                 cloudpickle.register_pickle_by_value(module)
         return self._importable[name]
 
-    def _is_unnamed(self, obj: Any) -> bool:
-        return super()._is_unnamed(obj) or not self.is_importable(obj.__module__)
-
     def _reduce_class(self, cls: type) -> Any:
         self.is_importable(cls.__module__)
-        parts = self._cloud.reducer_override(cls)
+        parts = self._take_apart(cls)
         if parts is NotImplemented or len(parts) < 3:
             return parts
-        return _borrow, (_lend(cls), *parts[:2]), *parts[2:]
+        make, args, state, _, _, set_state = parts
+        return _borrow, (_lend(cls), make, args), (set_state, state), None, None, _fill_class
 
     def _reduce_function(self, fn: FunctionType) -> Any:
         self.is_importable(fn.__module__)
@@ -104,9 +123,7 @@ class Lender(ByValue):
         if parts is NotImplemented or module is None or self.is_importable(module):
             return parts
         make, (code, base, *rest), state, _, _, set_state = parts
-        values = state[1]["__globals__"]
-        for name in [name for name in values if (module, name) in self.pinned]:
-            del values[name]
+        state[1]["__globals__"] = unpinned(module, state[1]["__globals__"], self.pinned)
         return _shared_function, (make, code, base, rest), (set_state, state), None, None, _fill
 
 
@@ -116,9 +133,10 @@ def _can_be_found(name: str, module: ModuleType) -> bool:
     It would not for one loaded from a file by hand, as pytest's importlib mode does.
     """
     file = getattr(module, "__file__", None)
-    if file is None or name.partition(".")[0] in sys.stdlib_module_names:
+    built_in = file is None and getattr(module, "__spec__", None) is not None
+    if built_in or name.partition(".")[0] in sys.stdlib_module_names:
         return True
-    path, prefix = None, ""
+    path, prefix, spec = None, "", None
     for part in name.split("."):
         specs = (
             finder.find_spec(prefix + part, path)
@@ -130,6 +148,8 @@ def _can_be_found(name: str, module: ModuleType) -> bool:
             # A package may make submodules of its own, when it is imported.
             return bool(prefix) and _is_regular_package(prefix[:-1])
         path, prefix = list(spec.submodule_search_locations or ()), f"{prefix}{part}."
+    if file and spec and spec.has_location and module.__name__ == name:
+        return os.path.realpath(str(file)) == os.path.realpath(str(spec.origin))
     return True
 
 
@@ -146,23 +166,30 @@ def _load_code(version: tuple[int, int], data: bytes) -> Any:
     return marshal.loads(data)
 
 
-def _lend(obj: Any) -> bytes:
-    token = _tokens.setdefault(obj, os.urandom(12))
+def _lend(obj: Any) -> str:
+    token = _tokens.setdefault(obj, os.urandom(12).hex())
     _lent[token] = obj
     return token
 
 
-def _borrow(token: bytes, make: Any, args: tuple[Any, ...]) -> type:
+def _borrow(token: str, make: Any, args: tuple[Any, ...]) -> type:
     cls: type = make(*args)
-    _borrowed[cls] = token
+    borrowed[cls] = token
     return cls
 
 
-def _given_back(token: bytes) -> Any:
-    return _lent[token]
+def _fill_class(cls: type, parts: Any) -> None:
+    set_state, (members, slots) = parts
+    set_state(cls, (unpinned(borrowed[cls], members), slots))
 
 
-def _cached(token: bytes, fn: Any, parameters: dict[str, Any]) -> Any:
+def _given_back(token: str, name: str) -> Any:
+    if (cls := _lent.get(token)) is None:
+        raise LookupError(f"the class {name} has been redefined or deleted since it was sent")
+    return cls
+
+
+def _cached(token: str, fn: Any, parameters: dict[str, Any]) -> Any:
     """An `lru_cache` wrapper that lasts from call to call, as the parent's does."""
     if token not in _caches:
         if len(_caches) >= _MAX_CACHES:
@@ -179,7 +206,5 @@ def _shared_function(make: Any, code: Any, base: dict[str, Any], rest: list[Any]
 
 def _fill(fn: FunctionType, parts: Any) -> None:
     set_state, state = parts
-    values, module = state[1]["__globals__"], fn.__globals__["__name__"]
-    for name in [name for name in values if (module, name) in pinned]:
-        del values[name]
+    state[1]["__globals__"] = unpinned(fn.__globals__["__name__"], state[1]["__globals__"])
     set_state(fn, state)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from operator import is_
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -48,6 +47,30 @@ def task_name(fn: Any) -> str:
     return name[:MAX_NAME]
 
 
+class _Reach:
+    """What a function depends on, as it was when the function was pickled."""
+
+    def __init__(self, fn: FunctionType) -> None:
+        self.scope = fn.__globals__
+        self.code = fn.__code__  # Kept, so that its id is not reused.
+        self.defaults = fn.__defaults__
+        self.globals: dict[str, object] = {}
+        self.helpers: list[tuple[FunctionType, CodeType, object]] = []
+
+    def holds_for(self, fn: FunctionType) -> bool:
+        scope = self.scope
+        if fn.__globals__ is not scope or fn.__defaults__ is not self.defaults:
+            return False
+        for name, value in self.globals.items():
+            if scope.get(name, _ABSENT) is not value:
+                return False
+        for helper, code, defaults in self.helpers:
+            same = helper.__code__ is code and helper.__defaults__ is defaults
+            if not (same and _is_plain(helper)):
+                return False
+        return _is_plain(fn)
+
+
 class Callables:
     """Gives what to send for a callable: its name, its cached pickle, or the callable itself."""
 
@@ -56,7 +79,7 @@ class Callables:
         self._lender = lender
         self._by_reference: dict[object, bytes] = {}
         # By the id of the code, since a lambda is a new function each time that it is reached.
-        self._by_value: dict[int, tuple[FunctionType, list[str], list[object], bytes | None]] = {}
+        self._by_value: dict[int, tuple[_Reach, bytes | None]] = {}
 
     def target(self, fn: Any) -> object:
         kind = type(fn)
@@ -68,8 +91,8 @@ class Callables:
             if fn.__closure__ and "<" in fn.__qualname__:
                 return _MARK, fn
             if entry := self._by_value.get(id(fn.__code__)):
-                seen, names, values, blob = entry
-                if _alike(fn, seen) and all(map(is_, _lookup(fn, names), values)):
+                reach, blob = entry
+                if reach.holds_for(fn):
                     return blob or (_MARK, fn)
         if len(self._by_reference) + len(self._by_value) >= _MAX_CACHED:
             self._by_reference.clear()
@@ -81,26 +104,25 @@ class Callables:
 
     def _cache_by_value(self, fn: FunctionType) -> bytes | None:
         """Only a function that reaches nothing mutable can be known to be unchanged."""
-        reached: dict[str, object] = {}
-        blob = None
-        if self._is_constant(fn, fn.__globals__, reached):
+        reach, blob = _Reach(fn), None
+        if self._is_constant(fn, reach):
+            reach.helpers.pop(0)  # The function itself, which may be a new one at each call.
             module = fn.__globals__.get("__name__")
             bindings = {
                 name: value
-                for name, value in reached.items()
+                for name, value in reach.globals.items()
                 if value is not _ABSENT and (module, name) not in self._lender.pinned
             }
             blob = self._packer.pack_inline((fn, bindings))
         else:
-            reached.clear()
-        seen = FunctionType(fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__)
-        self._by_value[id(fn.__code__)] = (seen, [*reached], [*reached.values()], blob)
+            reach = _Reach(fn)
+        self._by_value[id(fn.__code__)] = reach, blob
         return blob
 
-    def _is_constant(self, value: Any, scope: dict[str, Any], reached: dict[str, object]) -> bool:
-        kind = type(value)
+    def _is_constant(self, value: Any, reach: _Reach) -> bool:
+        kind, scope, reached = type(value), reach.scope, reach.globals
         if kind is tuple or kind is frozenset:
-            return len(value) < 64 and all(self._is_constant(v, scope, reached) for v in value)
+            return len(value) < 64 and all(self._is_constant(v, reach) for v in value)
         if kind is str or kind is bytes:
             return len(value) < 4096
         if kind is ModuleType:
@@ -111,12 +133,13 @@ class Callables:
             return True
         if kind is not FunctionType or value.__globals__ is not scope or not _is_plain(value):
             return False
+        reach.helpers.append((value, value.__code__, value.__defaults__))
         for name in _global_names(value.__code__):
             if name not in reached and (scope.get("__name__"), name) not in self._lender.pinned:
                 reached[name] = scope.get(name, _ABSENT)
-                if not self._is_constant(reached[name], scope, reached):
+                if not self._is_constant(reached[name], reach):
                     return False
-        return self._is_constant(value.__defaults__, scope, reached)
+        return self._is_constant(value.__defaults__, reach)
 
 
 def _is_module_builtin(fn: object) -> bool:
@@ -125,16 +148,6 @@ def _is_module_builtin(fn: object) -> bool:
 
 def _is_plain(fn: FunctionType) -> bool:
     return not (fn.__closure__ or fn.__kwdefaults__ or fn.__dict__)
-
-
-def _alike(fn: FunctionType, seen: FunctionType) -> bool:
-    same = fn.__globals__ is seen.__globals__ and fn.__defaults__ is seen.__defaults__
-    return same and _is_plain(fn)
-
-
-def _lookup(fn: FunctionType, names: list[str]) -> list[object]:
-    scope = fn.__globals__
-    return [scope.get(name, _ABSENT) for name in names]
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

@@ -9,68 +9,92 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    Key = tuple[str, str]
+
 _namespaces: dict[str, dict[str, Any]] = {}
 
-# Globals, as (module, name), that the initializer set. Calls leave these alone.
-pinned: set[tuple[str, str]] = set()
+# What the initializer set, as (module or class token, name). Calls leave these alone.
+pinned: set[Key] = set()
 
 
 def namespace_of(module: str) -> dict[str, Any]:
     return _namespaces.setdefault(module, vars(sys.modules[module]) if module == "__main__" else {})
 
 
+def unpinned(owner: str, values: dict[str, Any], pins: set[Key] = pinned) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if (owner, name) not in pins}
+
+
 def watch_globals(initializer: object) -> Callable[[], None]:
     """Call before the initializer runs. The result, called after, pins what it changed."""
     if not _namespaces:
         return lambda: None
-    before = _snapshot()
+    before = {key: (value, _content(value)) for key, value in _variables().items()}
+
+    def is_changed(key: Key, value: object) -> bool:
+        if key not in before or before[key][0] is not value:
+            return True
+        content = before[key][1]
+        return content is not None and _content(value, most=content[0]) != content
 
     def pin() -> None:
-        for key, (value, content) in _snapshot().items():
-            if key not in before or before[key][0] is not value or before[key][1] != content:
-                pinned.add(key)
+        pinned.update(key for key, value in _variables().items() if is_changed(key, value))
         pinned.update(_assigned_by(initializer))
 
     return pin
 
 
-def _snapshot() -> dict[tuple[str, str], tuple[object, bytes | None]]:
+def _variables() -> dict[Key, object]:
+    from ._by_value import borrowed
+
+    owners = {**_namespaces, **{token: vars(cls) for cls, token in borrowed.items()}}
     return {
-        (module, name): (value, _digest(value))
-        for module, namespace in _namespaces.items()
-        for name, value in list(namespace.items())
+        (owner, name): value
+        for owner, variables in owners.items()
+        for name, value in list(variables.items())
         if not name.startswith("__")
     }
 
 
-def _digest(value: object) -> bytes | None:
-    """Shows a change made in place, as by `state["model"] = load()`."""
+def _content(value: object, most: float = float("inf")) -> tuple[int, bytes] | None:
+    """Size and digest, which show a change made in place, as by `state["model"] = load()`.
+
+    It gives up past `most` bytes, so a model that was just loaded is not read through.
+    """
     import hashlib
     import types
 
     import cloudpickle
 
-    if isinstance(value, types.FunctionType | types.ModuleType):
-        return b""
-    digest = hashlib.blake2b()
-    if isinstance(value, type):
-        # Its methods would bring in every global that they use.
-        value = {name: id(member) for name, member in vars(value).items() if name[:2] != "__"}
+    digest, size = hashlib.blake2b(), 0
+
+    def write(data: bytes) -> None:
+        nonlocal size
+        size += memoryview(data).nbytes
+        if size > most:
+            raise OverflowError
+        digest.update(data)
+
+    code = (type, types.FunctionType, types.ModuleType)
+
+    class Reader(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, obj: object) -> int | None:
+            return id(obj) if isinstance(obj, code) else None
+
     try:
-        pickler = cloudpickle.Pickler(types.SimpleNamespace(write=digest.update))
-        pickler.persistent_id = lambda obj: (
-            id(obj) if isinstance(obj, type | types.FunctionType) else None
-        )
-        pickler.dump(value)
+        Reader(types.SimpleNamespace(write=write)).dump(value)
     except Exception:
         return None
-    return digest.digest()
+    return size, digest.digest()
 
 
-def _assigned_by(fn: Any) -> set[tuple[str, str]]:
+def _assigned_by(fn: Any) -> set[Key]:
     """Catches `global count; count = 0`, where the new value is the parent's too."""
     import dis
+    import functools
+    import inspect
 
+    fn = inspect.unwrap(fn.func if isinstance(fn, functools.partial) else fn)
     if not hasattr(fn, "__globals__"):
         return set()
     module = fn.__globals__.get("__name__")
