@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any
@@ -46,6 +47,7 @@ class _Waiter:
 class TrioLoop:
     def __init__(self) -> None:
         self._token = lowlevel.current_trio_token()
+        self._pid = os.getpid()  # Unlike asyncio, trio does not forget its loop in a fork.
         self._watchers: dict[tuple[int, bool], Callback] = {}
         self._soon: list[Callback] = []
         self._idle = _Waiter()
@@ -55,7 +57,7 @@ class TrioLoop:
 
     def is_current(self) -> bool:
         try:
-            return lowlevel.current_trio_token() is self._token
+            return lowlevel.current_trio_token() is self._token and os.getpid() == self._pid
         except RuntimeError:
             return False
 

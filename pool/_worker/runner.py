@@ -151,11 +151,11 @@ class Runner:
                     if type(value) is CoroutineType:
                         value = self.event_loop().wait(value, job)
                     values.append(value)
-                    if job.cancelled:
-                        check_cancelled()
+                    if job.cancelled or not process.is_worker:
+                        break
                 return values, failures
             except BaseException as error:
-                if job.cancelled or not keep_going:
+                if job.cancelled or not (keep_going and process.is_worker):
                     raise
                 from .._exceptions import report
 
@@ -242,5 +242,11 @@ def _leave_fork() -> None:
     """A task forked and its child came back here, where it must not answer for the worker."""
     import os
 
+    error, code = sys.exception(), 0
+    if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
+        code = int(error.code or 0)
+    elif error is not None:
+        sys.__excepthook__(type(error), error, error.__traceback__)
+        code = 1
     flush_output()
-    os._exit(0)
+    os._exit(code)
