@@ -1,0 +1,70 @@
+"""Tasks that damage their own worker's output, and values too deep to pickle."""
+
+import gc
+import os
+import time
+
+from glasspool._in_worker import current_job
+from glasspool._wire import _HEADER, _MASK, frame
+from glasspool._worker.channel import Channel
+
+
+def header(kind, length, task_id=0):
+    """Well formed, whatever follows it."""
+    return _HEADER.pack(length, length ^ _MASK, kind, 0, task_id, 0.0, 0.0, 0.0)
+
+
+def _channel():
+    return next(found for found in gc.get_objects() if type(found) is Channel)
+
+
+def write(data):
+    """The worker's real answer follows."""
+    _channel()._write(data)
+
+
+def write_and_exit(data):
+    write(data)
+    os._exit(3)
+
+
+def write_and_hang(data):
+    write(data)
+    time.sleep(600)
+
+
+def answer(kind, body=b"", fds=0):
+    """Sends this frame in place of the real answer."""
+    channel, data = _channel(), frame(kind, current_job().id, body, fds)
+
+    def instead(_):
+        del channel._write
+        channel._write(data)
+
+    channel._write = instead
+
+
+def answer_through_shared_memory(content, size, lengths):
+    """The real answer is a parcel that holds `content`, and whose layout says otherwise."""
+    from glasspool._codec import Parcel, dumps
+
+    def store(parcel, segments):
+        Parcel.store = original
+        return dumps((size, lengths)), [segments.store([memoryview(content)], len(content))]
+
+    original, Parcel.store = Parcel.store, store
+    return bytes(1 << 17)
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def depth_of(value):
+    depth = 0
+    while value:
+        value, depth = value[0], depth + 1
+    return depth

@@ -1,0 +1,166 @@
+"""The sending and receiving halves of the codec, joined with no process between them."""
+
+import itertools
+import pickle
+import tracemalloc
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from glasspool import SharedBuffer, _codec, _wire
+from glasspool._codec import INLINE_LIMIT, MAX_SHARED_BUFFERS, Packer, Parcel
+from glasspool._segments import Segments
+from glasspool._wire import Decoder, frame
+from support.garbling import header
+
+seeded = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+
+HEADER = len(frame(0))
+LENGTH_FIELDS = 16  # The length and its masked copy.
+
+octets = st.integers(0, 255)
+times = st.floats(allow_nan=False)
+frames = st.tuples(
+    octets, octets, st.integers(-(2**63), 2**63 - 1), times, times, times, st.binary(max_size=120)
+)
+cuts = st.lists(st.integers(0, 2**20), max_size=8)
+
+
+def filled(size):
+    """Its period is prime, so bytes that are shifted or swapped show."""
+    return (bytes(range(251)) * (size // 251 + 1))[:size]
+
+
+sizes = st.sampled_from([_codec._OUT_OF_BAND, INLINE_LIMIT, 1 << 16]).flatmap(
+    lambda threshold: st.integers(threshold - 32, threshold + 2)
+)
+large = sizes.map(filled)
+small = st.none() | st.integers() | times | st.text(max_size=8) | st.binary(max_size=8)
+leaves = small | large | large.map(bytearray)
+values = leaves | st.lists(leaves | st.dictionaries(small, leaves, max_size=2), max_size=3)
+
+
+def encode(sent):
+    return b"".join(frame(kind, id_, body, fds, *abc) for kind, fds, id_, *abc, body in sent)
+
+
+def split(data, cuts):
+    edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
+    return [data[start:end] for start, end in itertools.pairwise(edges)]
+
+
+def decode(pieces):
+    decoder = Decoder()
+    return [found for piece in pieces for found in decoder.feed(piece)], decoder.garbled
+
+
+def carry(sent, cuts=(), local=True):
+    """Packs and frames every value, and only then decodes and loads them."""
+    packer, segments, data, beside = Packer(local), Segments(count=1), b"", []
+    for value in sent:
+        body, files = packer.pack(value), []
+        if isinstance(body, Parcel):
+            body, files = body.store(segments)
+        data += frame(_wire.RESULT, 0, body, len(files))
+        beside.append(files)
+    found, garbled = decode(split(data, cuts))
+    assert not garbled
+    return [
+        _codec.unpack(body, files, fds) if fds else _codec.loads(body)
+        for (_, fds, *_, body), files in zip(found, beside, strict=True)
+    ]
+
+
+@seeded
+@given(st.lists(frames, max_size=4), cuts)
+def test_any_split_decodes_to_the_frames_that_were_sent(sent, cuts):
+    assert decode(split(encode(sent), cuts)) == (sent, False)
+
+
+@settings(seeded, max_examples=25)
+@given(st.lists(frames, min_size=1, max_size=3))
+def test_a_frame_comes_out_with_its_last_byte_and_not_before(sent):
+    data, decoder = encode(sent), Decoder()
+    ends = itertools.accumulate(len(encode([one])) for one in sent)
+    seen = {end: decoder.feed(data[end - 1 : end]) for end in range(1, len(data) + 1)}
+    assert {end: found for end, found in seen.items() if found} == {
+        end: [one] for end, one in zip(ends, sent, strict=True)
+    }
+
+
+@seeded
+@given(st.lists(frames, min_size=1, max_size=3), st.data(), cuts)
+def test_a_flipped_bit_in_a_length_keeps_earlier_frames_and_ends_decoding(sent, draws, cuts):
+    index = draws.draw(st.integers(0, len(sent) - 1))
+    byte, bit = divmod(draws.draw(st.integers(0, 8 * LENGTH_FIELDS - 1)), 8)
+    data = bytearray(encode(sent))
+    data[len(encode(sent[:index])) + byte] ^= 1 << bit
+    assert decode([*split(bytes(data), cuts), encode(sent)]) == (sent[:index], True)
+
+
+@seeded
+@given(st.lists(frames, max_size=2), st.binary(min_size=1, max_size=120), cuts)
+@example([], bytes(HEADER), [])
+@example([], b"\xff" * HEADER, [])
+def test_junk_between_frames_is_noticed_however_it_is_split(sent, junk, cuts):
+    data = encode(sent) + junk + frame(_wire.RESULT)
+    assert decode(split(data, cuts)) == (sent, True)
+
+
+@seeded
+@given(st.integers(2**20, 2**64 - 1), st.binary(max_size=200), st.booleans(), cuts)
+@example(2**30, b"x", True, [])
+def test_a_claimed_length_allocates_nothing(length, rest, well_formed, cuts):
+    start = header(_wire.RESULT, length) if well_formed else length.to_bytes(8, "little") * 8
+    pieces = split(start + rest, cuts)
+    tracemalloc.start()
+    try:
+        found, _ = decode(pieces)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert found == []
+    assert peak < 2**19
+
+
+@seeded
+@given(st.lists(values, max_size=3), cuts, st.booleans())
+def test_values_arrive_equal_and_of_the_same_type_on_either_route(sent, cuts, local):
+    received = carry(sent, cuts, local)
+    assert received == sent
+    assert list(map(type, received)) == list(map(type, sent))
+
+
+@seeded
+@given(st.lists(st.tuples(sizes, st.booleans()), min_size=1, max_size=3), st.booleans())
+def test_buffers_keep_their_content_and_writability_at_every_size(shapes, local):
+    sent = [bytearray(filled(size)) if writable else filled(size) for size, writable in shapes]
+    (received,) = carry([[pickle.PickleBuffer(buffer) for buffer in sent]], local=local)
+    assert [bytes(buffer) for buffer in received] == sent
+    assert [not memoryview(buffer).readonly for buffer in received] == [w for _, w in shapes]
+
+
+@pytest.mark.parametrize("before", [b"small", filled(1 << 17)], ids=["small", "large"])
+def test_a_value_that_fails_half_way_leaves_nothing_in_the_next_message(before):
+    packer = Packer(local=True)
+    first = packer.pack([b"small", "next"])
+    with pytest.raises(TypeError, match="generator"):
+        packer.pack([before, (item for item in ())])
+    assert packer.pack([b"small", "next"]) == first
+
+
+def test_one_shared_buffer_too_many_names_the_limit():
+    # Copies of one handle, since macOS allows a process 256 descriptors by default.
+    buffer = SharedBuffer(1)
+    file = buffer._prepare_to_send()
+    handles = [SharedBuffer._on(file, 1) for _ in range(MAX_SHARED_BUFFERS + 1)]
+    assert isinstance(Packer(local=True).pack(handles[1:]), Parcel)
+    with pytest.raises(ValueError, match="250 SharedBuffers at most"):
+        Packer(local=True).pack(handles)
