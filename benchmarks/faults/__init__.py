@@ -1,0 +1,1 @@
+"""Puts glasspool and its peers through the same faults, and reports what each does."""
