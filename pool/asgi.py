@@ -7,12 +7,13 @@ import logging
 import math
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from ._errors import (
     NoPoolError,
     PoolClosedError,
+    PoolError,
     RejectedError,
     TaskTimeoutError,
     WorkerCrashError,
@@ -36,6 +37,7 @@ else:
         Connection = Any
 
 _KEY = "glasspool.pool"
+_ABOUT_THE_BODY = {b"content-type", b"content-length", b"content-encoding", b"transfer-encoding"}
 _log = logging.getLogger("glasspool")
 
 
@@ -70,6 +72,7 @@ def error_response(error: BaseException) -> tuple[int, dict[str, str], dict[str,
 class PoolMiddleware:
     """Starts `pool` before the application's own start-up, and drains it after its shutdown.
 
+    Pool errors that the application does not handle become 503, 504, 500 and 501 responses.
     With `manage=False` the application opens and closes the pool itself.
     """
 
@@ -89,96 +92,157 @@ class PoolMiddleware:
         self._drain_timeout = time_limit("drain_timeout", drain_timeout, zero=True)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "lifespan" and self._manage and self.pool is not None:
-            await self._lifespan(self.pool, scope, receive, send)
-            return
         # In place: outer middleware reads what the router adds to this same scope.
         scope[_KEY] = self.pool
         if scope["type"] == "http":
             await self._http(scope, receive, send)
+        elif scope["type"] == "lifespan" and self._manage and self.pool is not None:
+            await _Lifespan(self.pool, self._drain_timeout, receive, send).run(self.app, scope)
         else:
             await self.app(scope, receive, send)
 
     async def _http(self, scope: Message, receive: Receive, send: Send) -> None:
-        # Starlette sends a 500 and then re-raises, so one is held until the error is known.
-        held: list[Message] = []
-        started = False
-
-        async def release() -> None:
-            nonlocal started
-            while held:
-                started = True
-                await send(held.pop(0))
-
-        async def hold_a_500(message: Message) -> None:
-            nonlocal started
-            if message.get("status") == 500 and not started:
-                held.append(message)
-            elif held:
-                held.append(message)
-                if message.get("more_body") or not _is_handling_a_pool_error():
-                    await release()
-            else:
-                started = True
-                await send(message)
-
+        reply = _Reply(send)
         try:
-            await self.app(scope, receive, hold_a_500)
+            await self.app(scope, receive, reply.send)
         except Exception as error:
-            if started or (response := error_response(error)) is None:
-                await release()
+            if not await self._answer(reply, error):
+                await reply.release()
                 raise
-            if response[0] != 503 and not (self.pool and self.pool._observer):
-                _log.error("A request was answered with %d", response[0], exc_info=error)
-            await _respond(send, *response)
         else:
-            await release()
-
-    async def _lifespan(self, pool: Pool, scope: Message, receive: Receive, send: Send) -> None:
-        startup = await receive()
-        try:
-            await pool.__aenter__()
-        except Exception:
-            await send({"type": "lifespan.startup.failed", "message": traceback.format_exc()})
-            raise
-        pending, sent = [startup], []
-
-        async def replay() -> Message:
-            return pending.pop() if pending else await receive()
-
-        async def close_before_the_end(message: Message) -> None:
-            if not str(message["type"]).startswith("lifespan."):
-                raise RuntimeError("This application does not speak the lifespan protocol")
-            sent.append(message["type"])
-            if message["type"] != "lifespan.startup.complete":
-                await pool.close(self._drain_timeout)
-            await send(message)
-
-        try:
-            try:
-                await self.app(scope, replay, close_before_the_end)
-            except Exception:
-                if sent:
-                    raise
-                # The protocol's way for an application, such as Django, to decline it.
-                _log.debug("The application declined the lifespan protocol", exc_info=True)
-            if not sent:
-                await close_before_the_end({"type": "lifespan.startup.complete"})
-            if sent[-1] == "lifespan.startup.complete":
-                await receive()
-                await close_before_the_end({"type": "lifespan.shutdown.complete"})
+            if reply.cause is not None and _swallowed_by_litestar(scope, reply.cause):
+                await self._answer(reply, reply.cause)
+            else:
+                await reply.release()
         finally:
-            await pool.destroy()
+            reply.cause = None  # Its traceback leads back here, and holds the task's arguments.
+
+    async def _answer(self, reply: _Reply, error: BaseException) -> bool:
+        if reply.started or (response := error_response(error)) is None:
+            return False
+        # The server never sees this error, and only an instrumented pool has logged it.
+        if response[0] != 503 and not (self.pool and self.pool._observer):
+            _log.error("A request was answered with %d", response[0], exc_info=error)
+        await reply.replace(*response)
+        return True
 
 
-def _is_handling_a_pool_error() -> bool:
-    error = sys.exception()
-    return error is not None and error_response(error) is not None
+class _Reply:
+    """Holds back a 500 that is sent from the `except` block of a pool error, its `cause`.
+
+    That is how frameworks send their error pages. It is also how they send the response of the
+    application's own handler, and only what they do next tells the two apart.
+    """
+
+    def __init__(self, send: Send) -> None:
+        self.started = False
+        self.cause: BaseException | None = None
+        self._send = send
+        self._held: list[Message] = []
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            error = sys.exception() if message["status"] == 500 else None
+            if error is not None and error_response(error) is not None:
+                self.cause = error
+            else:
+                self.started = True
+        if self.cause is None:
+            await self._send(message)
+            return
+        self._held.append(message)
+        if message.get("more_body"):
+            await self.release()
+
+    async def release(self) -> None:
+        self.started, self.cause = True, None
+        while self._held:
+            await self._send(self._held.pop(0))
+
+    async def replace(self, status: int, headers: dict[str, str], body: object) -> None:
+        content = json.dumps(body).encode()
+        own = {"content-type": "application/json", "content-length": str(len(content)), **headers}
+        raw = [(name.encode(), value.encode()) for name, value in own.items()]
+        # Inner middleware may have added some that still apply, such as those for CORS.
+        theirs: Iterable[tuple[bytes, bytes]] = (
+            self._held[0].get("headers", ()) if self._held else ()
+        )
+        raw += [(name, value) for name, value in theirs if name.lower() not in _ABOUT_THE_BODY]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+        await self._send({"type": "http.response.body", "body": content})
 
 
-async def _respond(send: Send, status: int, headers: dict[str, str], body: object) -> None:
-    content = json.dumps(body).encode()
-    headers = {"content-type": "application/json", "content-length": str(len(content)), **headers}
-    raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": status, "headers": raw})
-    await send({"type": "http.response.body", "body": content})
+def _swallowed_by_litestar(scope: Message, error: BaseException) -> bool:
+    """Starlette raises an unhandled error again after its 500. Litestar does not."""
+    if "litestar_app" not in scope:
+        return False
+    route = scope.get("route_handler")
+    handled = route.resolve_exception_handlers() if route else ()
+    return not any(kind in handled for kind in type(error).__mro__ if issubclass(kind, PoolError))
+
+
+class _Lifespan:
+    """One run of the lifespan protocol. It says for the application whatever that leaves unsaid."""
+
+    def __init__(self, pool: Pool, drain: float | None, receive: Receive, send: Send) -> None:
+        self._pool = pool
+        self._drain = drain
+        self._from_server = receive
+        self._to_server = send
+        self._unread: list[Message] = []
+        self._said: str | None = None
+        self._serving = False
+        self._stopping = False
+
+    async def run(self, app: Callable[..., Awaitable[None]], scope: Message) -> None:
+        self._unread.append(await self._from_server())
+        try:
+            await self._pool.__aenter__()
+        except Exception:
+            await self._send({"type": "lifespan.startup.failed", "message": traceback.format_exc()})
+            raise
+        try:
+            await self._converse(app, scope)
+        except Exception:
+            # A server goes on serving when the lifespan fails midway, so the pool does too,
+            # until its event loop ends.
+            if not self._serving:
+                await self._pool.close(self._drain)
+            raise
+        except BaseException:
+            await self._pool.destroy()
+            raise
+
+    async def _converse(self, app: Callable[..., Awaitable[None]], scope: Message) -> None:
+        try:
+            await app(scope, self._receive, self._send)
+        except Exception:
+            if self._said:
+                raise
+            # The protocol's way for an application, such as Django, to decline it. One that
+            # has read the start-up message may have failed instead.
+            level = logging.DEBUG if self._unread else logging.WARNING
+            _log.log(level, "The application raised in its lifespan; going on", exc_info=True)
+        if not self._said:
+            await self._send({"type": "lifespan.startup.complete"})
+        if self._said == "lifespan.startup.complete":
+            while not self._stopping:
+                await self._receive()
+            await self._send({"type": "lifespan.shutdown.complete"})
+
+    async def _receive(self) -> Message:
+        message = self._unread.pop() if self._unread else await self._from_server()
+        if message["type"] == "lifespan.shutdown":
+            self._serving, self._stopping = False, True
+        return message
+
+    async def _send(self, message: Message) -> None:
+        if not message["type"].startswith("lifespan."):
+            raise RuntimeError("This application does not speak the lifespan protocol")
+        self._said = message["type"]
+        if self._said == "lifespan.startup.complete":
+            self._serving = True
+        elif not self._serving:
+            # First, because the server may end the process as soon as it hears.
+            await self._pool.close(self._drain)
+        await self._to_server(message)
