@@ -9,6 +9,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from starlette.requests import ClientDisconnect
 
 from glasspool import Pool
 from glasspool.asgi import PoolMiddleware, get_pool
@@ -44,10 +45,13 @@ Workers = Annotated[Pool, Depends(get_pool)]
 
 async def read_body(request: Request, limit: int) -> bytes:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, f"The body is larger than {limit:,} bytes.")
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise HTTPException(413, f"The body is larger than {limit:,} bytes.")
+    except ClientDisconnect:
+        raise HTTPException(400, "The upload was cut off.") from None
     if not body:
         raise HTTPException(400, "The body is empty.")
     return bytes(body)
@@ -67,7 +71,7 @@ async def thumbnail(
 @app.post("/hash")
 async def hash_password(request: Request, pool: Workers) -> dict[str, str]:
     password = await read_body(request, MAX_PASSWORD_BYTES)
-    return {"hash": await pool.run("hash_password", password)}
+    return {"hash": await pool.run("hash_password", password, timeout=20)}
 
 
 @app.post("/hang")

@@ -31,7 +31,7 @@ class BadPicture(Exception):
 @register
 def thumbnail(data: bytes, size: int) -> bytes:
     """A PNG that fits in a square of `size` pixels."""
-    picture = _decode(data, size)
+    picture = _to_rgb(_decode(data, size))
     picture.thumbnail((size, size))
     picture.save(output := io.BytesIO(), "PNG")
     return output.getvalue()
@@ -45,13 +45,13 @@ def _decode(data: bytes, size: int) -> Image.Image:
             picture.draft(None, (4 * size, 4 * size))
             picture.load()
             ImageOps.exif_transpose(picture, in_place=True)
-            return _to_rgb(picture)
     except UnidentifiedImageError:
         raise BadPicture(415, f"The body is not a picture in {', '.join(FORMATS)}.") from None
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise BadPicture(413, f"The picture has more than {MAX_PIXELS:,} pixels.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # Damaged metadata makes Pillow raise errors of any kind.
         raise BadPicture(422, f"The picture is damaged: {error}") from error
+    return picture
 
 
 def _to_rgb(picture: Image.Image) -> Image.Image:

@@ -43,13 +43,13 @@ _USUAL = (
     Callers("/hash", PASSWORD, rest=2),
     Callers("/thumbnail", PHOTO[: len(PHOTO) // 2], rest=8),
 )
-CALM = Scene("calm traffic", 6, _USUAL)
-CRASHES = Scene("tasks that crash their workers", 6, (*_USUAL, Callers("/crash", rest=3)))
-HANGS = Scene("tasks that hang", 6, (*_USUAL, Callers("/hang", rest=2)))
+CALM = Scene("calm traffic", 7, _USUAL)
+CRASHES = Scene("tasks that crash their workers", 7, (*_USUAL, Callers("/crash", rest=3)))
+HANGS = Scene("tasks that hang", 7, (*_USUAL, Callers("/hang", rest=2)))
 # More callers than the queue has places.
-FLOOD = Scene("a flood of quick tasks", 6, (Callers("/thumbnail", PHOTO, count=80, rest=0.2),))
+FLOOD = Scene("a flood of quick tasks", 7, (Callers("/thumbnail", PHOTO, count=80, rest=0.2),))
 # Few enough for the queue, but the last in line would wait too long.
-RUSH = Scene("a rush of slow tasks", 6, (Callers("/hash", PASSWORD, count=32, rest=0.5),))
+RUSH = Scene("a rush of slow tasks", 7, (Callers("/hash", PASSWORD, count=32, rest=0.5),))
 
 SCRIPT = (CALM, CRASHES, CALM, FLOOD, CALM, HANGS, CALM, RUSH)
 
