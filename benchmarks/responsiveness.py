@@ -1,0 +1,112 @@
+"""The demo's health route while thumbnails saturate it: in the pool, and on the event loop.
+
+`python -m benchmarks.responsiveness [seconds]`. Run nothing else on the machine meanwhile.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import socket
+import statistics
+import subprocess
+import sys
+from time import perf_counter
+
+from examples.demo import tasks
+from examples.demo.traffic import PHOTO
+
+from .harness import check
+
+CALLERS = 16  # Four for each worker, and too few to be refused.
+PROBE_EVERY = 0.02
+
+
+class Inline:
+    async def run(self, name, *args):
+        return getattr(tasks, name)(*args)
+
+
+def pooled():
+    from examples.demo.service import app
+
+    return app
+
+
+def inline():
+    from glasspool.asgi import get_pool
+
+    app = pooled()
+    app.dependency_overrides[get_pool] = Inline
+    return app
+
+
+@contextlib.contextmanager
+def served(factory):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    target = f"benchmarks.responsiveness:{factory.__name__}"
+    flags = ["--factory", f"--port={port}", "--log-level=warning"]
+    with subprocess.Popen([sys.executable, "-m", "uvicorn", *flags, target]) as server:
+        try:
+            yield server, port
+        finally:
+            server.terminate()
+
+
+async def request(port, line, body=b""):
+    """One request on a new connection. Bare streams, so that the client costs little CPU."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with contextlib.closing(writer):
+        head = f"{line} HTTP/1.1\r\nhost: demo\r\nconnection: close\r\ncontent-length: {len(body)}"
+        writer.write(f"{head}\r\n\r\n".encode() + body)
+        check((await reader.read()).startswith(b"HTTP/1.1 200"), line)
+
+
+async def warm_up(server, port):
+    while True:
+        check(server.poll() is None, "uvicorn")
+        with contextlib.suppress(ConnectionRefusedError):
+            return await request(port, "POST /thumbnail", PHOTO)
+        await asyncio.sleep(0.1)
+
+
+async def measure(name, port, callers, seconds):
+    start, made, waits = perf_counter(), [], []
+
+    async def call():
+        while perf_counter() < start + seconds:
+            await request(port, "POST /thumbnail", PHOTO)
+            made.append(perf_counter())
+
+    async def probe():
+        sent = perf_counter()
+        await request(port, "GET /health")
+        waits.append((perf_counter() - sent) * 1e3)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(callers):
+            group.create_task(call())
+        # Probes do not wait for one another, or a stalled server would be asked less often.
+        while perf_counter() < start + seconds:
+            group.create_task(probe())
+            await asyncio.sleep(PROBE_EVERY)
+    cuts = statistics.quantiles(waits, n=100, method="inclusive")
+    rate = len(made) / (made[-1] - start) if made else 0
+    print(f"{name:<22}{cuts[49]:>10.1f}{cuts[98]:>10.1f}{len(waits):>8}{rate:>14.0f}", flush=True)
+
+
+async def main(seconds):
+    print(f"{'GET /health':<22}{'p50 ms':>10}{'p99 ms':>10}{'probes':>8}{'thumbnails/s':>14}")
+    with served(pooled) as (server, port):
+        await warm_up(server, port)
+        await measure("Idle", port, 0, seconds / 2)
+        await measure("Work in the pool", port, CALLERS, seconds)
+    with served(inline) as (server, port):
+        await warm_up(server, port)
+        await measure("Work on the loop", port, CALLERS, seconds)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.responsiveness")
+    parser.add_argument("seconds", nargs="?", type=float, default=10, help="of each load")
+    asyncio.run(main(parser.parse_args().seconds))
