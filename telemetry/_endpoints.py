@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,12 @@ import prometheus_client
 import psutil
 from prometheus_client import REGISTRY, CollectorRegistry, multiprocess
 
-from ._families import refresh_all
+from ._families import refresh_all, shared_folder
 
 
-class _AllProcesses:
+class _AllProcesses(CollectorRegistry):
     def __init__(self, folder: str) -> None:
+        super().__init__()
         self._folder = folder
         self._files = multiprocess.MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
 
@@ -33,6 +33,12 @@ class _AllProcesses:
         metrics: Iterable[Any] = self._files.collect()  # type: ignore[no-untyped-call]
         return metrics
 
+    def restricted_registry(self, names: Iterable[str]) -> Any:
+        """For `?name[]=`. A registry filters by the names it saw on registering, so make one."""
+        registry = CollectorRegistry(auto_describe=True)
+        registry.register(self)
+        return registry.restricted_registry(names)
+
 
 def _is_alive(pid: int) -> bool:
     try:
@@ -42,9 +48,8 @@ def _is_alive(pid: int) -> bool:
 
 
 def _source(registry: CollectorRegistry | None) -> CollectorRegistry:
-    if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
-        registry = CollectorRegistry()
-        registry.register(_AllProcesses(folder))
+    if folder := shared_folder():
+        return _AllProcesses(folder)
     return REGISTRY if registry is None else registry
 
 

@@ -5,13 +5,15 @@ They are ordinary metric objects, since nothing else works with `PROMETHEUS_MULT
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, values
 
 if TYPE_CHECKING:
     from ._metrics import Metrics
@@ -81,12 +83,32 @@ class Families:
         return []
 
 
+def shared_folder() -> str | None:
+    """Where server processes keep their metrics, if they do. A bad set-up would lose them all."""
+    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    if folder is None:
+        return None
+    if not os.path.isdir(folder):
+        raise ValueError(f"PROMETHEUS_MULTIPROC_DIR is {folder!r}, which is not a directory")
+    if not values.ValueClass._multiprocess:
+        raise ValueError(
+            "PROMETHEUS_MULTIPROC_DIR was set after prometheus_client was imported, which is too "
+            "late for it to act. Set it in the environment that starts the server."
+        )
+    return folder
+
+
+def _checked(buckets: Sequence[float]) -> tuple[float, ...]:
+    with contextlib.suppress(TypeError):
+        bounds = [bound for bound in buckets if bound != float("inf")]
+        if bounds and all(low < high for low, high in pairwise([0, *bounds])):
+            return tuple(map(float, bounds))
+    raise ValueError(f"buckets must be rising seconds above 0, not {buckets!r}")
+
+
 def families_of(registry: CollectorRegistry, buckets: Sequence[float] | None) -> Families:
-    bounds = (
-        BUCKETS if buckets is None else tuple(b for b in map(float, buckets) if b != float("inf"))
-    )
-    if not bounds or not all(low < high for low, high in pairwise((0.0, *bounds))):
-        raise ValueError(f"buckets must be rising seconds above 0, not {buckets!r}")
+    shared_folder()
+    bounds = BUCKETS if buckets is None else _checked(buckets)
     with lock:
         if registry not in _by_registry:
             _by_registry[registry] = Families(registry, bounds)

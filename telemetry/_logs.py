@@ -136,10 +136,9 @@ class Logs:
         with trace.use_span(span):
             record = logging.makeLogRecord(fields)
             vars(record).update(
-                glasspool_pool=self._name,
-                glasspool_task=task,
-                glasspool_task_id=task_id or None,
-                trace_id=ids and f"{ids[0]:032x}",
-                span_id=ids and f"{ids[1]:016x}",
+                glasspool_pool=self._name, glasspool_task=task, glasspool_task_id=task_id or None
             )
+            # These names are common, and the application's own use of them comes first.
+            vars(record).setdefault("trace_id", ids and f"{ids[0]:032x}")
+            vars(record).setdefault("span_id", ids and f"{ids[1]:016x}")
             logger.handle(record)

@@ -35,14 +35,18 @@ def from_ids(ids: Ids) -> SpanContext:
     return SpanContext(trace_id, span_id, False, TraceFlags(flags), trace_state)
 
 
+def _text(value: object) -> str:
+    return str.__str__(value if isinstance(value, str) else str(value))
+
+
 def _plain(value: Any) -> Any:
     """The SDK lets subclasses through, such as enums, which the parent may be unable to import."""
     if hasattr(value, "items"):
-        return {str.__str__(key): _plain(item) for key, item in value.items()}
+        return {_text(key): _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return tuple(map(_plain, value))
     if isinstance(value, str):
-        return str.__str__(value)
+        return _text(value)
     kinds: tuple[Any, ...] = bool, int, float, bytes
     return next((kind(value) for kind in kinds if isinstance(value, kind)), None)
 
@@ -50,14 +54,14 @@ def _plain(value: Any) -> Any:
 def to_data(span: ReadableSpan) -> dict[str, Any]:
     scope = span.instrumentation_scope
     return {
-        "name": _plain(span.name),
+        "name": _text(span.name),
         "context": to_ids(span.context),
         "parent": span.parent and to_ids(span.parent),
         "kind": span.kind.value,
         "attributes": _plain(span.attributes),
-        "events": [(_plain(e.name), _plain(e.attributes), e.timestamp) for e in span.events],
+        "events": [(_text(e.name), _plain(e.attributes), e.timestamp) for e in span.events],
         "links": [(to_ids(link.context), _plain(link.attributes)) for link in span.links],
-        "status": (span.status.status_code.value, span.status.description),
+        "status": (span.status.status_code.value, _plain(span.status.description)),
         "times": (span.start_time, span.end_time),
         "scope": (scope.name, scope.version, scope.schema_url) if scope else ("",),
     }

@@ -11,6 +11,9 @@ from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
 from .._pool import Pool
 from ..events import TaskFinished
 
+# Span names become series in many tracing systems, so callers must not be able to choose them.
+UNKNOWN = "unknown task"
+
 
 class Tracing:
     def __init__(self, pool: Pool, provider: TracerProvider | None) -> None:
@@ -19,6 +22,7 @@ class Tracing:
         self._name = pool.name
         self._tracer: Tracer | None = None
         self._spans: dict[int, Span] = {}
+        self._last_ended = 0
         self._unsubscribe: Callable[[], None] | None = None
         # Loads a provider that the environment names, so that `begin` can see it.
         trace.get_tracer_provider()
@@ -48,25 +52,30 @@ class Tracing:
 
     def _activate(self) -> Tracer:
         self.provider = self.provider or trace.get_tracer_provider()
-        # After the metrics' listener, which takes its exemplar from the span before it ends.
         self._unsubscribe = self._unsubscribe or self._pool.on("task:finished", self._end)
         self._tracer = self.provider.get_tracer("glasspool")
         return self._tracer
 
     def sampled_trace_id(self, task_id: int) -> str | None:
-        if task_id in self._spans:
-            ids = self._spans[task_id].get_span_context()
+        if self._spans and (span := self._spans.get(task_id)):
+            ids = span.get_span_context()
             if ids.trace_flags.sampled:
                 return f"{ids.trace_id:032x}"
         return None
 
     def _end(self, event: TaskFinished) -> None:
-        if (span := self._spans.pop(event.task_id, None)) is None:
+        if (span := self._spans.get(event.task_id)) is None:
             return
+        # Each is kept until the next ends, for exemplars: the metrics' listener may come later.
+        self._spans.pop(self._last_ended, None)
+        self._last_ended = event.task_id
         attributes: dict[str, Any] = {
             "glasspool.task.outcome": event.outcome,
             "glasspool.task.wait": event.wait,
         }
+        if not event.known:
+            span.update_name(UNKNOWN)
+            attributes["code.function.name"] = UNKNOWN
         if event.pid is not None:
             attributes["glasspool.worker.pid"] = event.pid
         if error := event.error:
@@ -94,5 +103,6 @@ class Tracing:
     def close(self) -> None:
         if self._unsubscribe:
             self._unsubscribe()
+        self._spans.pop(self._last_ended, None)
         while self._spans:
             self._spans.popitem()[1].end()

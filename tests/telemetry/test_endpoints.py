@@ -1,0 +1,67 @@
+import contextlib
+import socket
+
+import httpx
+import psutil
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from glasspool.telemetry import instrument, metrics_app, metrics_wsgi_app, serve_metrics
+from support import tasks
+from support.scrapes import Scrape
+
+pytestmark = pytest.mark.anyio
+
+# What Prometheus sends.
+ACCEPT = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1"
+
+
+async def get_asgi(registry, headers):
+    transport = httpx.ASGITransport(metrics_app(registry))
+    async with httpx.AsyncClient(transport=transport) as client:
+        return await client.get("http://localhost/metrics", headers=headers)
+
+
+async def get_wsgi(registry, headers):
+    with httpx.Client(transport=httpx.WSGITransport(metrics_wsgi_app(registry))) as client:
+        return client.get("http://localhost/metrics", headers=headers)
+
+
+async def get_threaded(registry, headers):
+    with contextlib.closing(serve_metrics(0, registry=registry)) as server:
+        url = f"http://127.0.0.1:{server.port}/metrics"
+        return httpx.get(url, headers=headers, trust_env=False, timeout=60)
+
+
+@pytest.mark.parametrize("get", [get_asgi, get_wsgi, get_threaded])
+async def test_each_endpoint_negotiates_openmetrics(make_pool, registry, provider, spans, get):
+    instrument(pool := make_pool(), registry=registry, tracer_provider=provider)
+    with pytest.raises(ValueError):
+        await pool.run(tasks.fail)
+
+    plain = await get(registry, {})
+    assert plain.headers["content-type"].startswith("text/plain")
+    assert Scrape.of_text(plain.text)("workers", state="idle") == 1
+    assert "trace_id" not in plain.text
+
+    rich = await get(registry, {"Accept": ACCEPT})
+    assert rich.headers["content-type"].startswith("application/openmetrics-text")
+    [sample] = Scrape(text_string_to_metric_families(rich.text)).find(
+        "tasks_total", outcome="error"
+    )
+    assert sample.exemplar.labels == {"trace_id": f"{spans()[0].context.trace_id:032x}"}
+
+
+def test_the_threaded_server_listens_on_loopback_until_it_is_closed(registry):
+    def addresses():
+        listening = [c for c in psutil.Process().net_connections() if c.status == "LISTEN"]
+        return [c.laddr.ip for c in listening if c.laddr.port == server.port]
+
+    with contextlib.closing(server := serve_metrics(0, registry=registry)):
+        assert addresses() == ["127.0.0.1"]
+    assert addresses() == []
+
+
+def test_a_port_in_use_is_an_error_at_once(registry):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OSError, match="in use"):
+        serve_metrics(taken.getsockname()[1], registry=registry)
