@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import logging
 import threading
@@ -43,6 +44,17 @@ class _Subscription:
 def _discard(awaitable: Awaitable[object]) -> None:
     if inspect.iscoroutine(awaitable):
         awaitable.close()
+
+
+def _ends_this_task(error: BaseException) -> bool:
+    """Anything else is the listener's own failure, and would bring down trio if it escaped."""
+    if isinstance(error, KeyboardInterrupt | GeneratorExit):
+        return True
+    if not isinstance(error, anyio.get_cancelled_exc_class()):
+        return False
+    # On asyncio, awaiting a cancelled future raises this too.
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    return task is None or task.cancelling() > 0
 
 
 class Bus:
@@ -131,7 +143,9 @@ class Bus:
             while subscription.backlog:
                 try:
                     await subscription.backlog.popleft()
-                except (Exception, SystemExit):
+                except BaseException as error:
+                    if _ends_this_task(error):
+                        raise
                     self._failed(subscription)
         finally:
             if self._draining.get(subscription) is cancel:
