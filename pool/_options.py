@@ -7,6 +7,7 @@ import logging
 import math
 import operator
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
@@ -137,7 +138,8 @@ def configure(
     _require("initargs", initargs, isinstance(initargs, tuple | list), "a tuple")
     if initargs and initializer is None:
         raise ValueError("initargs needs an initializer")
-    launcher = options.get("launcher") or LocalLauncher()
+    if (launcher := options.get("launcher")) is None:
+        launcher = LocalLauncher()
     _require("launcher", launcher, hasattr(launcher, "launch"), "a launcher")
     rules = _rules(options, launcher)
     spec = _spec(options, rules.size)
@@ -157,7 +159,7 @@ def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
             "module cannot be __main__, which workers never run. Pass its functions to run() "
             "directly, or move them to a module of their own."
         )
-    if not all(module.split(".")):
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module):
         raise ValueError(f"module must be a dotted name or a file, not {module!r}")
     return module, False
 
@@ -210,15 +212,17 @@ def _guarded(backoff: Callable[[int], float]) -> Callable[[int], float]:
 
 
 def _spec(options: PoolOptions, size: int) -> WorkerSpec:
-    env, python = options.get("env") or {}, options.get("python")
+    env, python = options.get("env"), options.get("python")
     args, memory_limit = options.get("python_args"), options.get("memory_limit")
+    env = {} if env is None else env
     _require("env", type(env), isinstance(env, Mapping), "a mapping")
     for key, value in env.items():
         # The value is not shown: it may be a secret.
         _require("env's key", key, _is_text(key) and key and "=" not in key, "a variable's name")
         valid = _is_text(value) or isinstance(value, os.PathLike)
         _require(f"env[{key!r}]", type(value), valid, "a string")
-    _require("python", python, python is None or isinstance(python, str | os.PathLike), "a path")
+    valid = python is None or isinstance(python, os.PathLike) or (python and _is_text(python))
+    _require("python", python, valid, "a path")
     valid = args is None or (isinstance(args, list | tuple) and all(map(_is_text, args)))
     _require("python_args", args, valid, 'a list of strings, such as ["-X", "dev"]')
     return WorkerSpec(
