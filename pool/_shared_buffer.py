@@ -63,6 +63,8 @@ class SharedBuffer:
         return self._view
 
     def _open_file(self) -> Descriptor:
+        if self._origin is not None:
+            self._origin._open_file()
         if self._file is None:
             raise ValueError("This SharedBuffer was moved to another process and is detached")
         return self._file
@@ -91,13 +93,14 @@ class SharedBuffer:
 
     def _prepare_to_send(self) -> Descriptor:
         if self._origin is not None:
-            self._origin._open_file()
+            self._origin._prepare_to_send()
             self._origin._unmap()
             self._unmap()
         return self._open_file()
 
     def _sent(self) -> None:
         if self._origin is not None:
+            self._origin._sent()
             self._file = self._origin._file = None
 
     def __len__(self) -> int:
