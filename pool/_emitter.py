@@ -10,7 +10,8 @@ from ._bus import Bus, check_name
 
 E = TypeVar("E", bound=e.Event)
 Listener = Callable[[E], object]
-Decorator = Callable[[Listener[E]], Listener[E]]
+# It gives back a listener of any event, so that decorators for several events can be stacked.
+Decorator = Callable[[Listener[E]], Listener[Any]]
 Unsubscribe = Callable[[], None]
 
 
