@@ -58,7 +58,7 @@ class Pending:
 
 class Calls:
     def __init__(self, pool, group, folder):
-        self._pool, self._group, self._folder = pool, group, folder
+        self.pool, self._group, self._folder = pool, group, folder
 
     async def start(self, call):
         """Returns when `call` has reached its first wait, so calls begin in the order written."""
@@ -75,7 +75,7 @@ class Calls:
         return pending
 
     async def run(self, fn, *args, **options):
-        return await self.start(functools.partial(self._pool.run, fn, *args, **options))
+        return await self.start(functools.partial(self.pool.run, fn, *args, **options))
 
     async def hold(self, fn=tasks.hold, *args, **options):
         """Returns a call that is running and stays so until its `gate` is opened."""

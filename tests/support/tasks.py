@@ -185,3 +185,42 @@ class Point:
 
     def __call__(self, y):
         return self.x * y
+
+
+class Unpicklable(Exception):
+    def __call__(self):
+        pass
+
+    def __reduce__(self):
+        raise ValueError("will not pickle")
+
+
+class Unloadable(Unpicklable):
+    def __reduce__(self):
+        return fail, (ValueError, "will not load")
+
+
+class HttpError(Exception):
+    def __init__(self, status, *, url):
+        super().__init__(f"{status} from {url}")
+        self.status, self.url = status, url
+
+
+def throw(make):
+    raise make()
+
+
+def fill(buffer, byte):
+    buffer.view[:] = bytes([byte]) * len(buffer)
+
+
+def unnamed_file_bytes():
+    """The size of the files with no name that this process holds, as shared memory is."""
+    import contextlib
+
+    total = 0
+    for fd in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):
+            status = os.fstat(fd)
+            total += 0 if status.st_nlink else status.st_size
+    return total
