@@ -143,7 +143,9 @@ class History:
             now, stats = self._clock(), self._pool.stats()
             self._observe_queue(now)
             recent = max(now - SPAN, since)
-            lanes = [dict(lane.report(recent), running=[]) for lane in self._lanes]
+            lanes: list[dict[str, Any]] = [
+                dict(lane.report(recent), running=[]) for lane in self._lanes
+            ]
             for index, task, start in self._running.values():
                 lanes[index]["running"].append({"task": task, "start": start})
             report = {

@@ -42,6 +42,7 @@ function glide() {
 }
 
 function showConnection(state, problem) {
+  if (paused && state !== "paused") return;
   document.body.dataset.connection = state;
   setText($("connection"), { live: "Live", paused: "Paused", lost: "Disconnected" }[state]);
   $("lost").hidden = state !== "lost";

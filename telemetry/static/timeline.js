@@ -179,12 +179,13 @@ class Timeline {
       pen.strokeStyle = color(kind);
       pen.strokeRect(x + 0.5, top + 0.5, width, height - 1);
     }
-    const room = Math.min(x + width, this.#box.width) - Math.max(x, left) - 14;
+    const room = Math.min(x + width, this.#box.width) - Math.max(x, left) - 10;
     if (height < 13 || room < 24) return;
     const name = shortName(bar.task), took = duration(Math.min(bar.end, edge) - bar.start);
     const detail = running ? `running ${took}` : bar.failed ? `${bar.outcome} after ${took}` : took;
     pen.font = font(11, 600);
-    const text = [`${name} · ${detail}`, `${name} · ${took}`, name].find((text) => pen.measureText(text).width <= room);
+    const choices = [`${name} · ${detail}`, `${name} · ${took}`, name, `${name.slice(0, room / 7.5 - 1)}…`];
+    const text = choices.slice(0, room < 45 ? 3 : 4).find((text) => pen.measureText(text).width <= room);
     if (text) this.#text(text, Math.max(x, left) + 6, top + height / 2 + 0.5, running ? "text" : "on-bar", 11, 600);
   }
 

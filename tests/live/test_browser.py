@@ -133,6 +133,19 @@ async def test_it_says_when_the_connection_is_lost_and_follows_a_restart(page, l
         await expect(page.get_by_role("alert")).to_be_hidden()
 
 
+async def test_it_catches_up_after_a_pause(page, listener, make_pool):
+    pool = make_pool()
+    async with serving(live_app(pool), listener) as url:
+        await page.goto(url)
+        await expect(page.get_by_role("status")).to_have_text("Live")
+        await page.get_by_role("button", name="Pause").click()
+        await pool.run(tasks.echo)
+        await expect(page.get_by_role("status")).to_have_text("Paused")
+        await expect(page.locator("#tasks")).to_be_empty()
+        await page.get_by_role("button", name="Pause").click()
+        await expect(page.locator("#tasks")).to_contain_text("support.tasks.echo")
+
+
 async def test_behind_a_balancer_it_stays_with_one_server_process(page, listener):
     apps = itertools.cycle([live_app(Pool(name=name)) for name in "abc"])
 
