@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from itertools import islice
 from time import monotonic
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from . import _wire
 from ._batch import chunk_work
@@ -29,6 +29,12 @@ from ._stats import PoolStats
 P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
+
+
+class _MapOptions(TypedDict, total=False):
+    timeout: float | None
+    chunksize: int
+    buffersize: int | None
 
 
 class ShutDownError(PoolClosedError, RuntimeError):
@@ -167,14 +173,29 @@ class Executor(Emitter, concurrent.futures.Executor):
                 thread.interrupt(call)
             del future, call  # A raised error's traceback leads back here.
 
+    @overload
     def map(
         self,
-        fn: Callable[..., T] | str,
+        fn: Callable[..., Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any],
+        **options: Unpack[_MapOptions],
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Unpack[_MapOptions]
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self, fn: str, *iterables: Iterable[Any], **options: Unpack[_MapOptions]
+    ) -> Iterator[Any]: ...
+    def map(
+        self,
+        fn: Any,
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
-    ) -> Iterator[T]:
+    ) -> Iterator[Any]:
         """As in `ProcessPoolExecutor`: `timeout` is for all the results, counted from now.
 
         Everything is submitted at once, unless `buffersize` bounds the chunks not yet read.
@@ -192,7 +213,7 @@ class Executor(Emitter, concurrent.futures.Executor):
             if calls:
                 calls[0].future._thread.withdraw_soon(calls)
 
-        def results() -> Iterator[T]:
+        def results() -> Iterator[Any]:
             try:
                 while calls:
                     left = None if deadline is None else deadline - monotonic()

@@ -10,12 +10,22 @@ LINUX = sys.platform == "linux" and not os.environ.get("GLASSPOOL_PORTABLE")
 
 HUGE_PAGE = 2 << 20
 _MADV_HUGEPAGE = 14
+_MFD_CLOEXEC = 1
 
 
 def anonymous_file() -> int:
     """A file with no name, which the kernel frees when its last holder is gone."""
-    if sys.platform == "linux" and LINUX:
+    if LINUX and hasattr(os, "memfd_create"):
         return os.memfd_create("glasspool")
+    if LINUX:
+        # Builds for an old glibc, such as conda-forge's, lack the function but not the call.
+        import ctypes
+
+        libc = ctypes.CDLL(None, use_errno=True)
+        if hasattr(libc, "memfd_create"):
+            if (fd := int(libc.memfd_create(b"glasspool", _MFD_CLOEXEC))) < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            return fd
     import tempfile
 
     with tempfile.TemporaryFile(buffering=0) as file:

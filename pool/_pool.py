@@ -15,7 +15,7 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
 from types import TracebackType
-from typing import Any, Literal, Self, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Literal, Self, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 import anyio
 
@@ -47,6 +47,16 @@ Items = Iterable[A] | AsyncIterable[A]
 Results = AbstractAsyncContextManager[AsyncIterator[T], None]
 
 DEFAULT = Default.TIMEOUT
+
+
+class _MapOptions(TypedDict, total=False):
+    chunksize: int
+    timeout: Timeout
+    progress: Progress | None
+
+
+class _ImapOptions(_MapOptions, total=False):
+    ordered: bool
 
 
 class Pool(Emitter):
@@ -167,21 +177,17 @@ class Pool(Emitter):
         fn: Callable[[A], Coroutine[Any, Any, T]],
         items: Items[A],
         *,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: Literal[False] = ...,
-        progress: Progress | None = ...,
+        **options: Unpack[_MapOptions],
     ) -> list[T]: ...
     @overload
     async def map(
         self,
-        fn: Callable[[A], T] | str,
+        fn: Callable[[A], T],
         items: Items[A],
         *,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: Literal[False] = ...,
-        progress: Progress | None = ...,
+        **options: Unpack[_MapOptions],
     ) -> list[T]: ...
     @overload
     async def map(
@@ -189,22 +195,27 @@ class Pool(Emitter):
         fn: Callable[[A], Coroutine[Any, Any, T]],
         items: Items[A],
         *,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: bool,
-        progress: Progress | None = ...,
+        **options: Unpack[_MapOptions],
     ) -> list[T | Exception]: ...
     @overload
     async def map(
         self,
-        fn: Callable[[A], T] | str,
+        fn: Callable[[A], T],
         items: Items[A],
         *,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: bool,
-        progress: Progress | None = ...,
+        **options: Unpack[_MapOptions],
     ) -> list[T | Exception]: ...
+    @overload
+    async def map(
+        self,
+        fn: str,
+        items: Items[Any],
+        *,
+        return_exceptions: bool = ...,
+        **options: Unpack[_MapOptions],
+    ) -> list[Any]: ...
     async def map(
         self,
         fn: Any,
@@ -230,23 +241,17 @@ class Pool(Emitter):
         fn: Callable[[A], Coroutine[Any, Any, T]],
         items: Items[A],
         *,
-        ordered: bool = ...,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: Literal[False] = ...,
-        progress: Progress | None = ...,
+        **options: Unpack[_ImapOptions],
     ) -> Results[T]: ...
     @overload
     def imap(
         self,
-        fn: Callable[[A], T] | str,
+        fn: Callable[[A], T],
         items: Items[A],
         *,
-        ordered: bool = ...,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: Literal[False] = ...,
-        progress: Progress | None = ...,
+        **options: Unpack[_ImapOptions],
     ) -> Results[T]: ...
     @overload
     def imap(
@@ -254,24 +259,27 @@ class Pool(Emitter):
         fn: Callable[[A], Coroutine[Any, Any, T]],
         items: Items[A],
         *,
-        ordered: bool = ...,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: bool,
-        progress: Progress | None = ...,
+        **options: Unpack[_ImapOptions],
     ) -> Results[T | Exception]: ...
     @overload
     def imap(
         self,
-        fn: Callable[[A], T] | str,
+        fn: Callable[[A], T],
         items: Items[A],
         *,
-        ordered: bool = ...,
-        chunksize: int = ...,
-        timeout: Timeout = ...,
         return_exceptions: bool,
-        progress: Progress | None = ...,
+        **options: Unpack[_ImapOptions],
     ) -> Results[T | Exception]: ...
+    @overload
+    def imap(
+        self,
+        fn: str,
+        items: Items[Any],
+        *,
+        return_exceptions: bool = ...,
+        **options: Unpack[_ImapOptions],
+    ) -> Results[Any]: ...
     def imap(
         self,
         fn: Any,
