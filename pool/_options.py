@@ -221,7 +221,7 @@ def _spec(options: PoolOptions, size: int) -> WorkerSpec:
         _require("env's key", key, _is_text(key) and key and "=" not in key, "a variable's name")
         valid = _is_text(value) or isinstance(value, os.PathLike)
         _require(f"env[{key!r}]", type(value), valid, "a string")
-    valid = python is None or isinstance(python, os.PathLike) or (python and _is_text(python))
+    valid = bool(python is None or isinstance(python, os.PathLike) or (python and _is_text(python)))
     _require("python", python, valid, "a path")
     valid = args is None or (isinstance(args, list | tuple) and all(map(_is_text, args)))
     _require("python_args", args, valid, 'a list of strings, such as ["-X", "dev"]')
