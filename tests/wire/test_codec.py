@@ -132,6 +132,7 @@ def test_a_claimed_length_allocates_nothing(length, rest, well_formed, cuts):
 
 @seeded
 @given(st.lists(values, max_size=3), cuts, st.booleans())
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")  # It would hide a failure.
 def test_values_arrive_equal_and_of_the_same_type_on_either_route(sent, cuts, local):
     received = carry(sent, cuts, local)
     assert received == sent
