@@ -18,7 +18,8 @@ class OneLine(logging.Formatter):
     """Leaves out an incident's stack, which the live page shows."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return super().formatMessage(record).partition("\n")[0]
+        text = super().formatMessage(record)
+        return text.partition("\n")[0] if record.name == "glasspool" else text
 
 
 class Server(uvicorn.Server):
@@ -50,8 +51,8 @@ async def _serve(listener: socket.socket, duration: float) -> None:
     url = url_of(listener)
     traffic = Traffic(url)
     server = Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=10))
-    async with asyncio.TaskGroup() as group:
-        group.create_task(server.serve([listener]))
+
+    async def drive() -> None:
         await server.listening.wait()
         print(f"Live page  {url}/\nMetrics    {url}/metrics\nHealth     {url}/health")
         print(f"Stops on Ctrl-C{f' or after {duration:g} s' if duration else ''}.", flush=True)
@@ -59,6 +60,10 @@ async def _serve(listener: socket.socket, duration: float) -> None:
             loop.call_later(duration, stop.set)
         await traffic.loop(stop)
         server.should_exit = True
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(drive())
+        await server.serve([listener])
     print("Stopped. Answers:", ", ".join(f"{n} {kind}" for kind, n in traffic.seen.most_common()))
 
 
