@@ -19,6 +19,8 @@ def set_gauges(families: Families, name: str, pools: list[Pool]) -> None:
     workers = [worker for _, stats in live for worker in stats.workers]
     drivers = [pool._driver for pool, _ in live if pool._driver]
     connections = [c for driver in drivers for c in list(driver.connections.values())]
+    # A scrape on another thread can meet a worker that is still being launched.
+    links = [c.link for c in connections if hasattr(c, "link")]
     capacities = [pool._config.rules.max_queue for pool, _ in live]
     backlogs = [stats.backlog for _, stats in live]
     ratios = [min(n / most, 1) for n, most in zip(backlogs, capacities, strict=True) if most]
@@ -33,7 +35,7 @@ def set_gauges(families: Families, name: str, pools: list[Pool]) -> None:
         (families.depth, sum(stats.queued for _, stats in live)),
         (families.capacity, sum(capacities)),
         (families.utilization, max(ratios, default=0)),
-        (families.memory, max((c.link.memory() for c in connections), default=0)),
+        (families.memory, max((link.memory() for link in links), default=0)),
         (families.memory_limit, min(limits, default=inf)),
         (families.shared, sum(shared)),
         (families.oldest, min(starts, default=inf)),

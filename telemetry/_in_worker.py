@@ -61,6 +61,7 @@ def configure(levels: object, send: Callable[[object], None]) -> None:
     global _send, _levels
     _send, _levels = send, levels
     if "logging" in sys.modules:
+        __import__("logging")  # Waits for a task's thread that is still importing it.
         _forward_logs()
     elif _watch not in sys.meta_path:
         sys.meta_path.insert(1, _watch)

@@ -6,6 +6,7 @@ import psutil
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from glasspool import Executor
 from glasspool.telemetry import instrument, metrics_app, metrics_wsgi_app, serve_metrics
 from support import tasks
 from support.scrapes import Scrape
@@ -50,6 +51,16 @@ async def test_each_endpoint_negotiates_openmetrics(make_pool, registry, provide
         "tasks_total", outcome="error"
     )
     assert sample.exemplar.labels == {"trace_id": f"{spans()[0].context.trace_id:032x}"}
+
+
+def test_scraping_from_another_thread_is_safe_while_workers_come_and_go(registry):
+    with Executor(2, max_tasks_per_worker=1) as executor:
+        instrument(executor, registry=registry)
+        executor.ready()
+        futures = [executor.submit(len, bytes(100_000)) for _ in range(12)]
+        while not all(future.done() for future in futures):
+            assert Scrape(registry.collect())("workers_target") == 2
+    assert Scrape(registry.collect())("tasks_total", outcome="ok") == 12
 
 
 def test_the_threaded_server_listens_on_loopback_until_it_is_closed(registry):

@@ -69,8 +69,9 @@ def test_one_scrape_sums_the_living_server_processes(server, folder, env, tmp_pa
         )
         assert (now("workers_target"), now("queue_capacity")) == (3, 12)
         assert now("oldest_task_start_time_seconds") == inf
-        only = Scrape.of_text(client.get("/metrics?name[]=glasspool_workers_target").text)
-        assert [sample.value for sample in only.samples] == [3]
+        if server == "gunicorn":  # The ASGI app of older prometheus-clients ignores the filter.
+            only = Scrape.of_text(client.get("/metrics?name[]=glasspool_workers_target").text)
+            assert [sample.value for sample in only.samples] == [3]
 
         # With the master stopped, the killed process is neither reaped nor replaced.
         service.process.suspend()
