@@ -54,11 +54,12 @@ def report(error: BaseException, packer: Packer, *, from_task: bool = True) -> R
 
 def _is_control_flow(error: BaseException) -> bool:
     """Whether the caller could take it for its own exit or cancellation, or its pool's verdict."""
-    futures = sys.modules.get("concurrent.futures")
+    # Another thread may be half-way through importing it.
+    cancelled: Any = getattr(sys.modules.get("concurrent.futures"), "CancelledError", ())
     return (
         not isinstance(error, Exception)
         or isinstance(error, StopIteration | StopAsyncIteration | PoolError)
-        or (futures is not None and isinstance(error, futures.CancelledError))
+        or isinstance(error, cancelled)
     )
 
 
