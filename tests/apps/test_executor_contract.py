@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import itertools
 import multiprocessing
+import operator
 import os
 import queue
 import sys
@@ -199,6 +200,12 @@ def test_max_tasks_per_child_replaces_workers_and_initializes_each(kind):
         pids = {executor.submit(os.getpid).result() for _ in range(2)}
         assert executor.submit(tasks.kept).result() == ["model"]
     assert len(pids) == 2
+
+
+def test_a_managers_proxy_works_in_a_worker(executor):
+    with SPAWN.Manager() as manager:
+        executor.submit(operator.setitem, shared := manager.dict(), "key", 1).result()
+        assert shared["key"] == 1
 
 
 def test_shutdown_finishes_the_work_refuses_more_and_can_be_repeated(kind):
