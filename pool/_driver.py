@@ -7,6 +7,7 @@ the scheduler an input calls `settle` afterwards.
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import os
 import sys
 import threading
@@ -381,6 +382,8 @@ class Driver:
             "initializer": self._initializer,
             "concurrency": config.rules.concurrency,
             "local": config.launcher.local,
+            # As in multiprocessing's own children, so that a manager's proxies work.
+            "authkey": config.launcher.local and bytes(multiprocessing.current_process().authkey),
             "settings": observer and observer.settings(),
         }
         connection.link.send(b"", _wire.frame(_wire.CONFIG, 0, dumps(start, 5)))

@@ -12,6 +12,7 @@ from .._codec import dumps, loads
 from .._in_worker import current_job, loading, process, registry
 from .channel import Channel, read_frames
 from .control import Control
+from .imports import ImportWatch, after_import
 from .job import Job
 from .process import set_up
 from .runner import Runner, flush_output
@@ -20,21 +21,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any, NoReturn
-
-
-class ImportWatch:
-    """An import finder that finds nothing. It stops the clock of a task that is being loaded."""
-
-    def __init__(self, control: Control) -> None:
-        self._control = control
-
-    def find_spec(self, *_: object) -> None:
-        job = current_job()
-        if job is not None and job.loading and process.is_worker:
-            self._control.pause(job)
-
-    def invalidate_caches(self) -> None:
-        pass
 
 
 class Worker:
@@ -48,6 +34,10 @@ class Worker:
 
     def start(self) -> None:
         self._configure(self._config["settings"])
+        if key := self._config["authkey"]:
+            after_import(
+                "multiprocessing.process", lambda mp: setattr(mp.current_process(), "authkey", key)
+            )
         token = loading.set(True)
         if module := self._config["module"]:
             _import(module, self._config["module_is_file"])

@@ -1,0 +1,50 @@
+"""Hooks on the import system, which let a worker load nothing that its tasks do not."""
+
+from __future__ import annotations
+
+import sys
+
+from .._in_worker import current_job, process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .control import Control
+
+_callbacks: dict[str, Callable[[Any], object]] = {}
+
+
+def after_import(name: str, callback: Callable[[Any], object]) -> None:
+    """Call with this module of the standard library: now, or as soon as it has been imported."""
+    if name in sys.modules:
+        callback(__import__(name, fromlist=["_"]))
+    else:
+        _callbacks[name] = callback
+
+
+class ImportWatch:
+    """An import finder. It stops the clock of a task that is being loaded, and runs callbacks."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        job = current_job()
+        if job is not None and job.loading and process.is_worker:
+            self._control.pause(job)
+        if name not in _callbacks:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_call(module: Any) -> None:
+                execute(module)
+                _callbacks[name](module)
+
+            spec.loader.exec_module = execute_and_call
+        return spec
