@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
 
@@ -12,6 +13,7 @@ import pytest
 
 from glasspool import Pool
 from glasspool.telemetry import instrument, metrics_app
+from glasspool.telemetry._endpoints import _AllProcesses
 from support.scrapes import Scrape
 from support.services import Service
 
@@ -89,6 +91,46 @@ def test_one_scrape_sums_the_living_server_processes(server, folder, env, tmp_pa
         assert now("tasks_total") == len(answered)
         assert len(writers(folder)) == 4
         assert service.process.pid not in writers(folder)
+
+
+HOLDING = """
+import sys, time
+from glasspool import Executor
+from glasspool.telemetry import instrument
+
+instrument(executor := Executor(1, max_queue=4))
+executor.ready()
+for _ in range(int(sys.argv[1])):
+    executor.submit(time.sleep, 300)
+time.sleep(300)
+"""
+
+
+def test_a_scrape_shows_the_worst_of_processes_that_it_did_not_reach(folder, env, tmp_path):
+    def scrape():
+        return Scrape(_AllProcesses(str(folder)).collect())
+
+    def gauges():
+        return {
+            (sample.name, sample.labels.get("state")): sample.value for sample in scrape().samples
+        }.items()
+
+    wanted = {
+        ("glasspool_workers", "idle"): 1,
+        ("glasspool_workers", "busy"): 1,
+        ("glasspool_queue_depth", None): 3,
+        ("glasspool_queue_capacity", None): 8,
+        ("glasspool_queue_utilization_ratio", None): 0.75,
+    }
+    began = time.time()
+    with (
+        Service([sys.executable, "-c", HOLDING, "0"], tmp_path / "idle", **env),
+        Service([sys.executable, "-c", HOLDING, "4"], tmp_path / "busy", **env) as busy,
+    ):
+        # Older prometheus-clients cannot read a file that has only just been made.
+        busy.wait_for(lambda: sum(f.stat().st_size > 0 for f in folder.iterdir()) == 10)
+        busy.wait_for(lambda: wanted.items() <= gauges())
+        busy.wait_for(lambda: began < scrape()("oldest_task_start_time_seconds") < time.time())
 
 
 RECYCLING = """
