@@ -13,7 +13,7 @@ from .harness import OURS, check, compare
 from .pools import WORKERS, Glasspool, each
 
 SECONDS = 0.5
-BATCH = 300
+BATCH = 200
 
 
 class Submit:

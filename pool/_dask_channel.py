@@ -23,12 +23,12 @@ WINDOW = 8 * CHUNK
 
 
 class Channel:
-    """One thread may send while `run` is on another, to whose loop `call_soon` leads."""
+    """One thread may send while `run` is on another, on whose loop `call` calls things."""
 
-    def __init__(self, call_soon: Callable[[Callback], object]) -> None:
+    def __init__(self, call: Callable[[Callback], object]) -> None:
         self.unsent: deque[Message] = deque()
         self._urgent: deque[Message] = deque()
-        self._call_soon = call_soon
+        self._call = call
         self._ready = asyncio.Event()
         self._wake_due = False
         self._credit = WINDOW
@@ -64,7 +64,7 @@ class Channel:
     def _wake(self) -> None:
         if not self._wake_due:
             self._wake_due = True
-            self._call_soon(self._ready.set)
+            self._call(self._ready.set)
 
     async def run(self, comm: Comm, receive: Callable[[Sequence[Message]], None]) -> NoReturn:
         """Exchange messages until cancelled, or until the comm fails with `OSError`."""

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
     from ._shared_buffer import Descriptor
 
-_CLIENT_CLOSED = "its Dask client was closed"
+_SUSPECT_AFTER = 4  # Missed heartbeats, after which new workers avoid the node.
+_LOOP_END = 0.2  # From a loop's cancelling its tasks to its closing.
+_ORPHANED = Death("node-lost", detail="its Dask client was closed")
 _KILLED = Death("signal", signal="SIGKILL")
 _comms: dict[Session, Comm] = {}
 
@@ -76,11 +78,11 @@ class DaskLink:
             self._channel.send("rest")
 
     def kill(self) -> None:
-        self._session.call_soon(self._session.kill)
+        self._session.call(self._session.kill)
 
     def abandon(self) -> None:
         self._over = True
-        self._session.call_soon(lambda: self._session.end(_KILLED))
+        self._session.abandon()
 
     def send_files(self, files: list[Descriptor]) -> NoReturn:
         raise OSError("descriptors cannot cross to another machine")
@@ -122,6 +124,9 @@ class DaskLink:
                 self._sink.displaced()
             elif name == "ended":
                 self._ended(*args)
+            elif name == "cancelled":
+                # If the pool shares the loop that is ending, it must not respawn on it.
+                self._loop.call_later(_LOOP_END, lambda: self._post([("ended", _ORPHANED, None)]))
 
     def _ended(self, death: Death, claimed: int | None) -> None:
         """A lost node cannot say what its worker `claimed`, so that is all that left here."""
@@ -139,7 +144,7 @@ class Session:
     """Runs on the Dask client's loop: finds a node, then keeps the comm to its relay."""
 
     def __init__(self, nodes: Nodes, spec: WorkerSpec, post: Callable[[Sequence[Message]], None]):
-        self.channel = Channel(self.call_soon)
+        self.channel = Channel(self.call)
         self.idle = True
         self.worked = self.leaving = False
         self._nodes = nodes
@@ -152,20 +157,23 @@ class Session:
         self._node: Node | None = None
         self._death: Death | None = None
         self._claimed: int | None = None
-        self._loop.call_soon_threadsafe(self._start, context=self._context)
+        if self._loop.is_closed():
+            raise RuntimeError("the Dask client's event loop has ended")
+        self.call(self._start)
 
-    def call_soon(self, callback: Callback) -> None:
+    def call(self, callback: Callback) -> None:
         """From either loop. A loop that has closed has ended the session."""
         if asyncio._get_running_loop() is self._loop:
-            self._loop.call_soon(callback, context=self._context)
+            callback()
         else:
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(callback, context=self._context)
 
     def _start(self) -> None:
-        self._task = self._loop.create_task(self._run())
-        self._task.add_done_callback(self._finish)
-        self._timer = self._loop.call_later(self._beat, self._tick)
+        # In an empty context, so that it keeps nothing of the request that started the worker.
+        self._task = self._loop.create_task(self._run(), context=Context())
+        self._task.add_done_callback(self._finish, context=self._context)
+        self._timer = self._loop.call_later(self._beat, self._tick, context=self._context)
 
     async def _run(self) -> None:
         self._node, comm = await self._nodes.place(self)
@@ -186,9 +194,11 @@ class Session:
     def _tick(self) -> None:
         self._timer = self._loop.call_later(self._beat, self._tick)
         if self._nodes.client.status in ("closing", "closed"):
-            self.end(Death("node-lost", detail=_CLIENT_CLOSED))
+            self.end(_ORPHANED)
         elif self._node is not None:
             self._missed += 1
+            if self._missed > _SUSPECT_AFTER:
+                self._node.shun()
             if self._missed * self._beat > self._nodes.timeout:
                 self.end(self._lose(f"was silent for node_timeout={self._nodes.timeout:g} s"))
 
@@ -196,6 +206,18 @@ class Session:
         assert self._node is not None
         self._nodes.lost(self._node)
         return Death("node-lost", detail=f"its Dask node {self._node.address} {how}")
+
+    def abandon(self) -> None:
+        """From either loop, or from none."""
+        if self._loop.is_closed():
+            self.close_socket()
+        else:
+            self.call(lambda: self.end(_KILLED))
+
+    def close_socket(self) -> None:
+        """Unlike a comm's `abort`, this does not touch the loop, which is gone or the parent's."""
+        if (stream := getattr(_comms.pop(self, None), "stream", None)) and stream.socket:
+            stream.socket.close()
 
     def displace(self) -> None:
         self.leaving = True
@@ -217,19 +239,19 @@ class Session:
             comm.abort()
         self._nodes.release(self)
         error = None if task.cancelled() else task.exception()
-        death = self._death or self._explain(error)
+        death = self._death or (None if error is None else self._explain(error))
+        if death is None:
+            self._post([("cancelled",)])
+            return
         if self._node is not None:
             failed_to_start = not self.worked and (death.exit_code or death.cause == "start-failed")
-            if failed_to_start or self._missed > 2:
+            if failed_to_start:
                 self._node.shun()
             elif self.worked and not self._node.shunned:
                 self._node.faults = 0
         self._post([("ended", death, self._claimed)])
 
-    def _explain(self, error: BaseException | None) -> Death:
-        if error is None:
-            # A synchronous client cancels everything on its loop as it closes.
-            return Death("node-lost", detail=_CLIENT_CLOSED)
+    def _explain(self, error: BaseException) -> Death:
         if self._node is None:
             detail = str(error) if isinstance(error, NoNodeError) else repr(error)
             return Death("start-failed", detail=detail)
@@ -238,11 +260,8 @@ class Session:
 
 def _disown_after_fork() -> None:
     """A fork that kept a comm open would keep the worker alive after its owner's death."""
-    for comm in _comms.values():
-        # Not `abort`, which would take the socket off the selector that the parent shares.
-        if (stream := getattr(comm, "stream", None)) and stream.socket:
-            stream.socket.close()
-    _comms.clear()
+    for session in list(_comms):
+        session.close_socket()
 
 
 if sys.platform != "win32":

@@ -95,7 +95,7 @@ async def test_with_no_nodes_the_error_says_so_and_a_later_node_is_used(cluster,
     [
         (
             "import sys; sys.modules['glasspool'] = None",
-            "cannot load glasspool, .* No module named 'glasspool",
+            "cannot load glasspool, .*No module named 'glasspool",
         ),
         (
             "import glasspool._dask_relay as r; r.VERSION = '0.0.0'",

@@ -68,6 +68,27 @@ async def test_closing_an_asynchronous_client_fails_running_tasks(cluster, tmp_p
                 await held
 
 
+def test_a_pool_left_open_ends_its_workers_with_the_loop_that_it_shares(cluster):
+    program = """
+import asyncio, os, psutil, sys
+from distributed import Client
+from glasspool import Pool
+from glasspool.dask import DaskLauncher
+
+async def main():
+    pool = Pool(size=1, launcher=DaskLauncher(await Client(sys.argv[1], asynchronous=True)))
+    pool.on("worker:crash", print)
+    return psutil.Process(await pool.run(os.getpid))
+
+asyncio.run(main()).wait(60)
+loop = asyncio.new_event_loop()
+worker = loop.run_until_complete(main())
+loop.close()
+worker.wait(60)
+"""
+    assert output_of("-c", program, cluster.address) == ""
+
+
 def test_an_executor_takes_the_launcher(launcher):
     with Executor(launcher=launcher) as executor:
         assert list(executor.map(abs, [-1, -2, -3])) == [1, 2, 3]
