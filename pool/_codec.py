@@ -88,7 +88,10 @@ class _Pickler(Pickler):
 
     def _reduce_shared(self, buffer: SharedBuffer) -> Any:
         if not self.packer.local:
-            raise TypeError("a SharedBuffer cannot cross to another machine; send bytes instead")
+            raise TypeError(
+                "a SharedBuffer cannot cross to another machine, nor in initargs or an "
+                "exception; pass it to a task of a local pool, or send bytes instead"
+            )
         if len(self.shared) == MAX_SHARED_BUFFERS:
             raise ValueError(f"one message can carry {MAX_SHARED_BUFFERS} SharedBuffers at most")
         self.shared.append(buffer)
