@@ -26,8 +26,9 @@ LABELS = list("abcde")
 
 
 @pytest.fixture(autouse=True)
-def late_recall(monkeypatch):
-    """Tasks behind a slow one are soon taken back, which would leave little here to test."""
+def always_ahead(monkeypatch):
+    """A slow run would soon stop or undo the handing ahead, and leave little here to test."""
+    monkeypatch.setattr("glasspool._scheduler.AHEAD_WORK", 600)
     monkeypatch.setattr("glasspool._scheduler.STALL", 600)
 
 
@@ -46,7 +47,7 @@ def warm_pool(make_pool):
     async def make(**options):
         pool = make_pool(**options)
         await pool.ready()
-        for _ in range(40):
+        for _ in range(5):
             await pool.run(tasks.step)
         return pool
 

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import TypeVar, assert_type
+from typing import Generic, TypeVar, assert_type
 
 from glasspool import Pool, events
 
@@ -8,27 +8,27 @@ E = TypeVar("E")
 pool = Pool()
 
 
-def listener_of(kind: type[E]) -> Callable[[E], None]:
-    return print
+class Listener(Generic[E]):
+    def __call__(self, event: E) -> None: ...
 
 
-pool.on("pool:started", listener_of(events.PoolStarted))
-pool.on("pool:closed", listener_of(events.PoolClosed))
-pool.on("worker:ready", listener_of(events.WorkerReady))
-pool.on("worker:crash", listener_of(events.WorkerCrash))
-pool.on("worker:timeout", listener_of(events.WorkerTimeout))
-pool.on("worker:exit", listener_of(events.WorkerExit))
-pool.on("worker:respawned", listener_of(events.WorkerRespawned))
-pool.on("worker:dead", listener_of(events.WorkerDead))
-pool.on("worker:rejected", listener_of(events.WorkerRejected))
-pool.on("task:queued", listener_of(events.TaskQueued))
-pool.on("task:started", listener_of(events.TaskStarted))
-pool.on("task:finished", listener_of(events.TaskFinished))
+pool.on("pool:started", Listener[events.PoolStarted]())
+pool.on("pool:closed", Listener[events.PoolClosed]())
+pool.on("worker:ready", Listener[events.WorkerReady]())
+pool.on("worker:crash", Listener[events.WorkerCrash]())
+pool.on("worker:timeout", Listener[events.WorkerTimeout]())
+pool.on("worker:exit", Listener[events.WorkerExit]())
+pool.on("worker:respawned", Listener[events.WorkerRespawned]())
+pool.on("worker:dead", Listener[events.WorkerDead]())
+pool.on("worker:rejected", Listener[events.WorkerRejected]())
+pool.on("task:queued", Listener[events.TaskQueued]())
+pool.on("task:started", Listener[events.TaskStarted]())
+pool.on("task:finished", Listener[events.TaskFinished]())
 assert_type(pool.on("*", lambda event: event.name), Callable[[], None])
 
 pool.on("worker:ready", lambda event: event.cause)  # type: ignore[call-overload]
 pool.on("*", lambda event: event.worker)  # type: ignore[call-overload]
-pool.on("worker:exit", listener_of(events.WorkerCrash))  # type: ignore[arg-type]
+pool.on("worker:exit", Listener[events.WorkerCrash]())  # type: ignore[call-overload]
 pool.on("worker:crashed")  # type: ignore[call-overload]
 
 
