@@ -18,6 +18,7 @@ from glasspool import (
 )
 from support.batch_tasks import act, double, double_later
 from support.calls import assert_books_balance, calls_to, one_loop, until
+from support.reading import read
 from support.recorder import Recorder
 from support.tasks import Gate
 
@@ -37,14 +38,6 @@ async def then_silence(items):
 
 
 either_source = pytest.mark.parametrize("source", [iter, slowly], ids=["sync", "async"])
-
-
-async def read(batch, into=None):
-    into = [] if into is None else into
-    async with batch as results:
-        async for result in results:
-            into.append(result)
-    return into
 
 
 async def test_results_keep_the_order_of_the_items_and_progress_adds_up(make_pool):

@@ -11,20 +11,13 @@ from glasspool import (
 from support import batch_tasks
 from support.batch_tasks import double, each, each_later, endless
 from support.calls import assert_books_balance, calls_to, lines, one_loop, until
+from support.reading import read
 from support.recorder import Recorder
 from support.tasks import Gate
 
 pytestmark = pytest.mark.anyio
 
 LARGE = 3 << 20
-
-
-async def read(stream, into=None):
-    into = [] if into is None else into
-    async with stream as items:
-        async for item in items:
-            into.append(item)
-    return into
 
 
 async def test_a_stream_is_one_task_that_gives_every_item_in_order(make_pool):
