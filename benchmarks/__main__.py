@@ -15,6 +15,8 @@ GROUPS = {
     "idle": "scaling",
     "overload": "scaling",
     "overhead": "overhead",
+    "responsiveness": "responsiveness",
+    "dask": "dask_cluster",
 }
 
 

@@ -43,7 +43,8 @@ class Row:
     def cell(self, contender):
         value = self.median(contender)
         number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-        return f"{number} ±{self.spread(contender):.0%}"
+        several = len(self.samples[contender]) > 1
+        return f"{number} ±{self.spread(contender):.0%}" if several else number
 
     def __str__(self):
         cells = "; ".join(f"{name} {self.cell(name)}" for name in self.samples)
@@ -67,6 +68,11 @@ async def compare(name, unit, measures, rounds=7, references=()):
                 row.samples[contender].append(sample)
     print(row, flush=True)
     return row
+
+
+def printed(*rows):
+    print(*rows, sep="\n", flush=True)
+    return list(rows)
 
 
 def check(condition, what):

@@ -1,9 +1,5 @@
-"""The demo's health route while thumbnails saturate it: in the pool, and on the event loop.
+"""The demo's health route while thumbnails saturate it: in the pool, and on the event loop."""
 
-`python -m benchmarks.responsiveness [seconds]`. Run nothing else on the machine meanwhile.
-"""
-
-import argparse
 import asyncio
 import contextlib
 import socket
@@ -15,7 +11,7 @@ from time import perf_counter
 from examples.demo import tasks
 from examples.demo.traffic import PHOTO
 
-from .harness import check
+from .harness import Row, check, printed
 
 CALLERS = 16  # Four for each worker, and too few to be refused.
 PROBE_EVERY = 0.02
@@ -70,7 +66,7 @@ async def warm_up(server, port):
         await asyncio.sleep(0.1)
 
 
-async def measure(name, port, callers, seconds):
+async def measure(port, callers, seconds):
     start, made, waits = perf_counter(), [], []
 
     async def call():
@@ -91,22 +87,21 @@ async def measure(name, port, callers, seconds):
             group.create_task(probe())
             await asyncio.sleep(PROBE_EVERY)
     cuts = statistics.quantiles(waits, n=100, method="inclusive")
-    rate = len(made) / (made[-1] - start) if made else 0
-    print(f"{name:<22}{cuts[49]:>10.1f}{cuts[98]:>10.1f}{len(waits):>8}{rate:>14.0f}", flush=True)
+    return cuts[49], cuts[98], len(made) / (made[-1] - start) if made else 0
 
 
-async def main(seconds):
-    print(f"{'GET /health':<22}{'p50 ms':>10}{'p99 ms':>10}{'probes':>8}{'thumbnails/s':>14}")
+async def responsiveness(seconds=10):
     with served(pooled) as (server, port):
         await warm_up(server, port)
-        await measure("Idle", port, 0, seconds / 2)
-        await measure("Work in the pool", port, CALLERS, seconds)
+        loads = {"idle": await measure(port, 0, seconds / 2)}
+        loads["work in the pool"] = await measure(port, CALLERS, seconds)
     with served(inline) as (server, port):
         await warm_up(server, port)
-        await measure("Work on the loop", port, CALLERS, seconds)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.responsiveness")
-    parser.add_argument("seconds", nargs="?", type=float, default=10, help="of each load")
-    asyncio.run(main(parser.parse_args().seconds))
+        loads["work on the loop"] = await measure(port, CALLERS, seconds)
+    titles = ("GET /health, median", "ms"), ("GET /health, p99", "ms"), ("Thumbnails", "requests/s")
+    return printed(
+        *(
+            Row(*title, {name: [figures[index]] for name, figures in loads.items()})
+            for index, title in enumerate(titles)
+        )
+    )

@@ -13,7 +13,7 @@ from glasspool import RejectedError
 
 from . import work
 from .calls import rate
-from .harness import OURS, Row, check, compare
+from .harness import OURS, Row, check, compare, printed
 from .pools import WORKERS, started
 
 
@@ -82,7 +82,7 @@ async def idle():
         await asyncio.sleep(5)
         wakeups = switches() - before - 1  # Less the end of that sleep.
         memory = [worker.memory_info().rss / 1e6 for worker in workers]
-    return _printed(
+    return printed(
         Row("Idle worker, resident", "MB", {OURS: memory}),
         Row("Idle pool, wake-ups in 5 s", "count", {OURS: [wakeups]}),
     )
@@ -114,7 +114,7 @@ async def overload(seconds=5, limit=0.1):
             await asyncio.sleep(0.001)
         served, growth = len(waits) / elapsed, me.memory_info().rss - memory
         await asyncio.gather(*calls)
-    return _printed(
+    return printed(
         Row(
             "10x overload, completed",
             "tasks/s",
@@ -129,8 +129,3 @@ async def overload(seconds=5, limit=0.1):
         ),
         Row("10x overload, memory growth", "MB", {OURS: [growth / 1e6]}),
     )
-
-
-def _printed(*rows):
-    print(*rows, sep="\n", flush=True)
-    return list(rows)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 
 from .._in_worker import current_job, process
+from .._worker.imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
 LIMITS = {"spans": 1000, "logs": 10_000}  # For each task.
@@ -28,30 +28,7 @@ def send(kind: str, make: Callable[[], object]) -> None:
         _send((kind, make() if count <= LIMITS[kind] else None))
 
 
-class _LoggingWatch:
-    """An import finder that sets up forwarding as soon as `logging` has been imported."""
-
-    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
-        if name != "logging":
-            return None
-        from importlib.machinery import PathFinder
-
-        spec: Any = PathFinder.find_spec(name, path)
-        execute = spec.loader.exec_module
-
-        def execute_and_forward(module: Any) -> None:
-            execute(module)
-            _forward_logs()
-
-        spec.loader.exec_module = execute_and_forward
-        found: ModuleSpec = spec
-        return found
-
-
-_watch = _LoggingWatch()
-
-
-def _forward_logs() -> None:
+def _forward_logs(_: object) -> None:
     from ._worker_logs import forward
 
     forward(_levels)
@@ -60,11 +37,7 @@ def _forward_logs() -> None:
 def configure(levels: object, send: Callable[[object], None]) -> None:
     global _send, _levels
     _send, _levels = send, levels
-    if "logging" in sys.modules:
-        __import__("logging")  # Waits for a task's thread that is still importing it.
-        _forward_logs()
-    elif _watch not in sys.meta_path:
-        sys.meta_path.insert(1, _watch)
+    after_import("logging", _forward_logs)
 
 
 def scope(context: Any) -> Any:

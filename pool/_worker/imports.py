@@ -19,6 +19,7 @@ _callbacks: dict[str, Callable[[Any], object]] = {}
 def after_import(name: str, callback: Callable[[Any], object]) -> None:
     """Call with this module of the standard library: now, or as soon as it has been imported."""
     if name in sys.modules:
+        # Importing waits for any other thread that is half-way through it.
         callback(__import__(name, fromlist=["_"]))
     else:
         _callbacks[name] = callback
