@@ -8,7 +8,7 @@ import random
 import anyio
 import pytest
 from faults import tasks
-from faults.harness import background, gather, noted, numbers_in, outcome, until, ways
+from faults.harness import WAYS, background, gather, noted, numbers_in, outcome, until, ways
 
 from glasspool import TaskTimeoutError, WorkerCrashError
 from glasspool._records import AHEAD
@@ -164,13 +164,14 @@ async def test_a_slow_import_is_not_run_time(subject, tmp_path, monkeypatch, by)
 
 
 @pytest.mark.parametrize(
-    ("task", "line"),
+    ("way", "task", "line"),
     [
-        (tasks.swallow_everything, "# swallowing"),
-        (tasks.backtrack, "# backtracking"),
-        (tasks.deadlock, "# deadlocked"),
-        (tasks.swallow_cancellation, "# swallowing"),
-        (tasks.block_the_loop, "# blocking"),
+        *((way, tasks.swallow_everything, "# swallowing") for way in WAYS),
+        *((way, tasks.backtrack, "# backtracking") for way in WAYS),
+        ("ahead", tasks.deadlock, "# deadlocked"),
+        ("plain", tasks.swallow_cancellation, "# swallowing"),
+        ("concurrent", tasks.swallow_cancellation, "# swallowing"),
+        ("concurrent", tasks.block_the_loop, "# blocking"),
     ],
 )
 async def test_a_task_that_will_not_stop_is_killed_and_its_line_shown(subject, task, line):
@@ -196,7 +197,9 @@ async def test_neighbours_of_a_killed_task_are_told_why(subject, tmp_path):
     assert neighbour[0].cause == "killed"
 
 
-@pytest.mark.parametrize("closing", [False, True])
+@pytest.mark.parametrize(
+    ("way", "closing"), [("plain", False), ("ahead", False), *((way, True) for way in WAYS)]
+)
 async def test_a_backlog_outlasts_workers_that_retire(subject, tmp_path, closing):
     pool = subject(size=2, max_tasks_per_worker=15)
     await pool.ready()
