@@ -1,6 +1,5 @@
-"""`python -m benchmarks.dask_cluster`: the pool against `Client.submit`, on one Dask cluster."""
+"""The pool against `Client.submit`, on one Dask cluster."""
 
-import asyncio
 from time import perf_counter
 
 from distributed import Client, LocalCluster
@@ -67,7 +66,3 @@ async def dask():
                     {name: batch(name, run_all) for name, run_all in batches.items()},
                 ),
             ]
-
-
-if __name__ == "__main__":
-    asyncio.run(dask())

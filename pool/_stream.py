@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _wire
 from ._call import Call
-from ._connection import THREAD_FROM, Message
+from ._codec import LARGE
+from ._connection import Message
 
 if TYPE_CHECKING:
     from ._driver import Driver
@@ -90,7 +91,7 @@ class Stream(Call):
                 if self._freed >= _wire.STREAM_WINDOW / 2 and self.slot is not None:
                     driver.connections[self.slot].control(_wire.CREDIT, self.id, self._freed)
                     self._freed = 0.0
-                if item.size < THREAD_FROM or driver.ended:
+                if item.size < LARGE or driver.ended:
                     outcome, value = item.load()
                     break
                 self._loading = True
