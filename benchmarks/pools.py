@@ -57,7 +57,8 @@ class Multiprocessing:
     name = "mp.Pool"
 
     def __init__(self, size):
-        self.pool = CONTEXT.Pool(size)
+        # With forkserver its manager thread spins, and it is many times slower.
+        self.pool = multiprocessing.get_context("fork").Pool(size)
 
     def run(self, fn, *args):
         loop = asyncio.get_running_loop()

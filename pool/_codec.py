@@ -10,20 +10,21 @@ from ._shared_buffer import Descriptor, SharedBuffer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pickle import PickleBuffer, Pickler, dumps, load, loads
+    from pickle import Pickler, dumps, load, loads
     from typing import Any
 
     from ._by_value import ByValue
+    from ._landing import Landing
 else:
     # Importing pickle itself would add a third to a worker's start-up.
     from _pickle import Pickler, dumps, load, loads
 
-__all__ = ["Packer", "Parcel", "discard", "dumps", "loads", "size_of", "unpack", "unpacked_size"]
+__all__ = ["Delivery", "Packer", "Parcel", "dumps", "loads", "size_of"]
 
-INLINE_LIMIT = 48 << 10  # Smaller messages fit a pipe's buffer.
+INLINE_LIMIT = 16 << 10  # Smaller messages go through the pipe.
 LARGE = 2 << 20  # From here a copy takes long enough to matter to an event loop or a timeout.
 MAX_SHARED_BUFFERS = 250  # Linux passes 253 descriptors a message.
-_OUT_OF_BAND = 16 << 10
+_OUT_OF_BAND = 2 * LARGE
 _FUNCTION = type(lambda: None)
 
 _attachments: ContextVar[list[Descriptor]] = ContextVar("glasspool_attachments")
@@ -32,16 +33,21 @@ _attachments: ContextVar[list[Descriptor]] = ContextVar("glasspool_attachments")
 class Parcel:
     """A pickled value that is large or holds shared buffers. It still refers to its source."""
 
-    def __init__(self, stream: list[Any], buffers: list[memoryview], shared: list[SharedBuffer]):
-        self._pieces = buffers + [_raw(piece) for piece in stream]
+    def __init__(self, stream: list[Any], arrays: list[Any], shared: list[SharedBuffer]) -> None:
+        self.pieces = [p.raw() if hasattr(p, "raw") else memoryview(p) for p in arrays + stream]
+        self._arrays = len(arrays)
+        self.size = sum(map(len, self.pieces))
+        self.fits_mailbox = self.size < LARGE and not shared
         self._shared = shared
-        self._files = [buffer._prepare_to_send() for buffer in shared]
-        self.size = sum(map(len, self._pieces))
-        self._layout = dumps((self.size, [len(buffer) for buffer in buffers]))
+        self._files = [buffer._prepare_to_send() for buffer in shared] if shared else []
 
     def store(self, segments: _segments.Segments) -> tuple[bytes, list[Descriptor]]:
-        """Copy into shared memory. Returns the frame's body and the files to send beside it."""
-        return self._layout, [segments.store(self._pieces, self.size), *self._files]
+        """Copy into a segment. Returns the frame's body and the files to send beside it."""
+        sizes = (self.size, *map(len, self.pieces[: self._arrays]))
+        return b"".join(size.to_bytes(8) for size in sizes), [
+            segments.store(self.pieces, self.size),
+            *self._files,
+        ]
 
     def commit(self) -> None:
         """The parcel is leaving, so buffers that it moves now detach."""
@@ -49,26 +55,55 @@ class Parcel:
             buffer._sent()
 
 
-def _raw(piece: Any) -> memoryview:
-    return piece.raw() if hasattr(piece, "raw") else memoryview(piece)
+class Delivery:
+    """A parcel that has arrived, in a frame which said that `expected` files came with it."""
+
+    def __init__(
+        self, body: bytes, files: list[Descriptor], expected: int, landing: Landing
+    ) -> None:
+        self.size = int.from_bytes(body[:8])
+        self._arrays = [int.from_bytes(body[at : at + 8]) for at in range(8, len(body), 8)]
+        self._landing = landing
+        self._files = files
+        self._complete = len(files) == expected
+
+    def load(self) -> Any:
+        files, self._files = self._files, []
+        token = _attachments.set(files)
+        try:
+            if not self._complete:
+                raise OSError("the process has run out of file descriptors")
+            reader = _segments.SegmentReader(files[0], self.size)
+            return load(reader, buffers=[self._read_array(reader, n) for n in self._arrays])
+        finally:
+            _attachments.reset(token)
+            _segments.release(files)
+
+    def _read_array(self, reader: _segments.SegmentReader, size: int) -> memoryview:
+        if not _OUT_OF_BAND <= size <= reader.remaining:
+            raise EOFError("an array does not fit its message")
+        return self._landing.read(reader, size)
+
+    def discard(self) -> None:
+        files, self._files = self._files, []
+        _segments.release(files)
 
 
 class _Pickler(Pickler):
-    """One reusable pickler. The C pickler hands large `bytes` to `write` without a copy."""
+    """One reusable pickler. The C pickler hands large buffers to `write` without a copy."""
 
     def __init__(self, packer: Packer) -> None:
         self.packer = packer
         self.stream: list[Any] = []
-        self.buffers: list[memoryview] = []
+        self.arrays: list[Any] = []
         self.shared: list[SharedBuffer] = []
         self.write = self.stream.append
         super().__init__(self, 5, buffer_callback=self._keep_in_band)
 
-    def _keep_in_band(self, buffer: PickleBuffer) -> bool:
-        view = buffer.raw()
-        if len(view) < _OUT_OF_BAND or not self.packer.local:
+    def _keep_in_band(self, buffer: Any) -> bool:
+        if len(buffer.raw()) < _OUT_OF_BAND or not self.packer.local:
             return True
-        self.buffers.append(view)
+        self.arrays.append(buffer)
         return False
 
     def reducer_override(self, obj: Any) -> Any:
@@ -127,19 +162,18 @@ class Packer:
         stream = pickler.stream
         try:
             pickler.dump(value)
-            if len(stream) == 1 and not (pickler.buffers or pickler.shared):
+            if len(stream) == 1 and not (pickler.arrays or pickler.shared):
                 data: bytes = stream[0]
                 if len(data) < INLINE_LIMIT:
                     return data
             if not self.local:
                 return b"".join(stream)
-            return Parcel(stream, pickler.buffers, pickler.shared.copy())
+            return Parcel(stream, pickler.arrays, pickler.shared.copy())
         finally:
             stream.clear()
             pickler.clear_memo()
-            if pickler.buffers or pickler.shared:
-                pickler.buffers.clear()
-                pickler.shared.clear()
+            pickler.arrays.clear()
+            pickler.shared.clear()
             # Its memo table never shrinks, and clearing it takes time to match.
             if pickler.__sizeof__() < 32 << 10:
                 self._idle.append(pickler)
@@ -153,29 +187,3 @@ class Packer:
 
 def size_of(packed: bytes | Parcel) -> int:
     return packed.size if isinstance(packed, Parcel) else len(packed)
-
-
-def unpacked_size(body: bytes) -> int:
-    """The size of the message whose frame has this body and came with files."""
-    size: int = loads(body)[0]
-    return size
-
-
-def unpack(body: bytes, files: list[Descriptor], expected: int) -> Any:
-    """Load a parcel whose frame said that `expected` files came with it."""
-    token = _attachments.set(files)
-    try:
-        if len(files) != expected:
-            raise OSError("the process has run out of file descriptors")
-        size, lengths = loads(body)
-        reader = _segments.SegmentReader(files[0], size)
-        return load(reader, buffers=[reader.read_buffer(length) for length in lengths])
-    finally:
-        _attachments.reset(token)
-        discard(files)
-
-
-def discard(files: list[Descriptor]) -> None:
-    """Be done with a parcel's files, whether or not it was loaded."""
-    if files:
-        _segments.release(files[0])

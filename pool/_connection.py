@@ -7,20 +7,21 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _codec, _wire
+from . import _wire
 from ._call import Call
-from ._codec import LARGE, Parcel, dumps, loads
+from ._codec import LARGE, Delivery, Parcel, dumps, loads
 from ._errors import SerializationError
 from ._exceptions import Report
 from ._launcher import Death, Link
+from ._mailbox import Letter, Mailbox
 from ._records import Slot
+from ._segments import release
 from ._stacks import format_stack
 from ._wire import TICKET, frame
 from .events import ErrorInfo, Outcome
 
 if TYPE_CHECKING:
     from ._driver import Driver
-    from ._shared_buffer import Descriptor
 
 _MAX_SILENT_CHECKS = 10
 
@@ -28,26 +29,23 @@ _MAX_SILENT_CHECKS = 10
 class Message:
     """A value from a worker, not yet loaded."""
 
-    def __init__(self, body: bytes, files: list[Descriptor], expected: int) -> None:
-        self._body = body
-        self._files = files
-        self._expected = expected
-        self.size = _codec.unpacked_size(body) if expected else len(body)
+    def __init__(self, source: bytes | Letter | Delivery) -> None:
+        self._source = source
+        self.size = len(source) if isinstance(source, bytes) else source.size
 
     def load(self) -> tuple[Outcome, Any]:
-        files, self._files = self._files, []
+        source, self._source = self._source, b""
         try:
-            if self._expected:
-                return "ok", _codec.unpack(self._body, files, self._expected)
-            return "ok", loads(self._body)
+            return "ok", loads(source) if isinstance(source, bytes) else source.load()
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             return "error", SerializationError.about("result", "unpickled", error)
 
     def discard(self) -> None:
-        _codec.discard(self._files)
-        self._files = []
+        source, self._source = self._source, b""
+        if not isinstance(source, bytes):
+            source.discard()
 
 
 class Connection:
@@ -55,7 +53,6 @@ class Connection:
 
     def __init__(self, driver: Driver, slot: Slot) -> None:
         self.slot = slot
-        self.segment_size = 0  # Of the one that the worker keeps.
         self.settings: object = None
         self.path: list[str] = []
         self._driver = driver
@@ -65,6 +62,9 @@ class Connection:
         self._frames: list[bytes] = []
         self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
         self._start_error: str | None = None
+        self._segment_size = 0  # Of the one that the worker keeps.
+        self._was_sent_segments = False
+        self._mailbox: Mailbox | None = None
         self._broken = False
         self._silent_checks = 0
 
@@ -79,21 +79,35 @@ class Connection:
 
     def send(self, call: Call) -> None:
         packed = call.packed
-        if isinstance(packed, Parcel):
-            self._send_parcel(call, packed)
-            return
-        assert packed is not None
+        if isinstance(packed, bytes):
+            self._write_task(call, packed, 0)
+        elif packed is not None and not self._post(call, packed):
+            under_way = call.id in self._copying
+            self._copying[call.id] = True
+            if not under_way:
+                store = functools.partial(packed.store, self._driver.segments)
+                then = functools.partial(self._stored, call, packed)
+                self._driver.copy(store, then, threaded=packed.size >= LARGE)
+
+    def _write_task(self, call: Call, body: bytes, fds: int) -> None:
         self._tickets.append(TICKET.pack(call.id, call.start_by))
-        self._frames.append(frame(call.kind, call.id, packed))
+        self._frames.append(frame(call.kind, call.id, body, fds))
         self._driver.unflushed[self] = None
 
-    def _send_parcel(self, call: Call, parcel: Parcel) -> None:
-        under_way = call.id in self._copying
-        self._copying[call.id] = True
-        if not under_way:
-            store = functools.partial(parcel.store, self._driver.segments)
-            then = functools.partial(self._stored, call, parcel)
-            self._driver.copy(store, then, threaded=parcel.size >= LARGE)
+    def _post(self, call: Call, parcel: Parcel) -> bool:
+        try:
+            if not (parcel.fits_mailbox and self._open_mailbox().post(parcel.pieces, parcel.size)):
+                return False
+        except OSError:
+            return False
+        self._write_task(call, b"", _wire.IN_MAILBOX)
+        return True
+
+    def _open_mailbox(self) -> Mailbox:
+        self._driver.note_copy()
+        if self._mailbox is None:
+            self._mailbox = self.link.mailbox()
+        return self._mailbox
 
     def _stored(self, call: Call, parcel: Parcel, stored: Any) -> None:
         wanted = self._copying.pop(call.id)
@@ -102,7 +116,7 @@ class Connection:
                 raise stored
             body, files = stored
             if not wanted:
-                _codec.discard(files)
+                release(files)
                 return
             self.link.send_files(files)
         except Exception as error:
@@ -112,9 +126,21 @@ class Connection:
                 self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, now)
             return
         parcel.commit()
-        self._tickets.append(TICKET.pack(call.id, call.start_by))
-        self._frames.append(frame(call.kind, call.id, body, len(files)))
-        self._driver.unflushed[self] = None
+        self._was_sent_segments = True
+        self._write_task(call, body, len(files))
+
+    @property
+    def shared_bytes(self) -> int:
+        mailbox = self._mailbox
+        return self._segment_size + (mailbox.nbytes if mailbox else 0)
+
+    def trim(self) -> None:
+        """Give back shared memory. Some may be in use, and stay."""
+        if self._segment_size or self._was_sent_segments:
+            self._segment_size, self._was_sent_segments = 0, False
+            self.control(_wire.TRIM)
+        if self._mailbox is not None and not self.slot.tasks:
+            self._mailbox.trim()
 
     def flush(self, settings: object, path: list[str]) -> None:
         frames = self._frames
@@ -196,10 +222,11 @@ class Connection:
         elif kind == _wire.RESULT:
             call, result = tasks[task_id], self._message(body, fds)
             call.cpu = cpu
-            self._scheduler.done(slot, call, None, None, a, duration, now)
+            here = call.outcome is None and result.size < LARGE
+            outcome, value = result.load() if here else (None, None)
+            self._scheduler.done(slot, call, outcome, value, a, duration, now)
             if call.outcome is None:
-                then = functools.partial(self._loaded, call)
-                driver.copy(result.load, then, threaded=result.size >= LARGE)
+                driver.copy(result.load, functools.partial(self._loaded, call), threaded=True)
             else:
                 result.discard()
         elif kind == _wire.ERROR:
@@ -228,11 +255,14 @@ class Connection:
             raise _wire.WireError(f"unknown kind {kind}")
 
     def _message(self, body: bytes, fds: int) -> Message:
-        message = Message(body, self.link.receive_files(fds) if fds else [], fds)
-        if fds:
-            self.segment_size = max(self.segment_size, message.size)
-            self._driver.note_copy()
-        return message
+        if not fds:
+            return Message(body)
+        if fds == _wire.IN_MAILBOX:
+            return Message(self._open_mailbox().collect())
+        delivery = Delivery(body, self.link.receive_files(fds), fds, self._driver.landing)
+        self._segment_size = max(self._segment_size, delivery.size)
+        self._driver.note_copy()
+        return Message(delivery)
 
     def _loaded(self, call: Call, loaded: Any) -> None:
         if isinstance(loaded, BaseException):
@@ -248,6 +278,7 @@ class Connection:
         self._driver.settle()
 
     def exited(self, death: Death) -> None:
+        self._mailbox = None
         if self._start_error:
             lines = self._start_error.splitlines()
             summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])

@@ -84,6 +84,9 @@ class DaskLink:
         self._over = True
         self._session.abandon()
 
+    def mailbox(self) -> NoReturn:
+        raise OSError("memory cannot be shared with another machine")
+
     def send_files(self, files: list[Descriptor]) -> NoReturn:
         raise OSError("descriptors cannot cross to another machine")
 

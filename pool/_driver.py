@@ -20,10 +20,11 @@ from . import _verdicts, _wire, events
 from ._by_value import Lender
 from ._call import Call
 from ._callables import Callables
-from ._codec import INLINE_LIMIT, LARGE, Packer, dumps, loads, size_of
+from ._codec import LARGE, Packer, dumps, loads, size_of
 from ._connection import Connection, Stillborn
 from ._errors import SerializationError, TaskCancelled
 from ._inspect import StackRequests
+from ._landing import Landing
 from ._launcher import Death, Link
 from ._local_command import import_path
 from ._loop import Callback, Loop, Waiter, nothing, wake
@@ -55,6 +56,7 @@ class Driver:
         self._outbox = Outbox(self._bus.wanted)
         self.scheduler = Scheduler(config.rules, self, self._outbox, pool._totals)
         self.segments = Segments(count=config.rules.size)
+        self.landing = Landing(count=2 * config.rules.size)
         self._lender = Lender()
         self._packer = Packer(config.launcher.local, self._lender)
         self._callables = Callables(self._packer, self._lender)
@@ -281,7 +283,7 @@ class Driver:
             self._timer_at = -NEVER
             self._cancel_timer()
             self._cancel_pulse()
-            self.segments.trim()
+            self._trim()
             self._outbox.emit(events.PoolClosed)
             self._publish()
             self._notify()
@@ -327,10 +329,11 @@ class Driver:
     def _trim(self) -> None:
         self._trim_at = NEVER
         self.segments.trim()
+        self.landing.trim()
         for connection in self.connections.values():
-            if connection.segment_size:
-                connection.segment_size = 0
-                connection.control(_wire.TRIM)
+            connection.trim()
+            if connection.shared_bytes or connection.slot.tasks:
+                self.note_copy()
 
     # From connections
 
@@ -381,6 +384,7 @@ class Driver:
             "module_is_file": config.module_is_file,
             "initializer": self._initializer,
             "concurrency": config.rules.concurrency,
+            "memory_is_limited": config.spec.memory_limit is not None,
             "local": config.launcher.local,
             # As in multiprocessing's own children, so that a manager's proxies work.
             "authkey": config.launcher.local and bytes(multiprocessing.current_process().authkey),
@@ -412,7 +416,7 @@ class Driver:
             call.packed = packed = self._packer.pack((call.args, call.context, target))
         except (Exception, SystemExit) as error:
             return "error", self._blame(call.fn, error)
-        if type(packed) is not bytes or len(packed) >= INLINE_LIMIT:
+        if type(packed) is not bytes or len(packed) >= LARGE:
             call.bulky, call.large = True, size_of(packed) >= LARGE
         return None
 

@@ -56,10 +56,8 @@ def _is_control_flow(error: BaseException) -> bool:
     """Whether the caller could take it for its own exit or cancellation, or its pool's verdict."""
     # Another thread may be half-way through importing it.
     cancelled: Any = getattr(sys.modules.get("concurrent.futures"), "CancelledError", ())
-    return (
-        not isinstance(error, Exception)
-        or isinstance(error, StopIteration | StopAsyncIteration | PoolError)
-        or isinstance(error, cancelled)
+    return not isinstance(error, Exception) or isinstance(
+        error, (StopIteration, StopAsyncIteration, PoolError, cancelled)
     )
 
 

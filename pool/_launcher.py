@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from ._loop import Loop
+    from ._mailbox import Mailbox
     from ._shared_buffer import Descriptor
     from .events import CrashCause
 
@@ -78,13 +79,16 @@ class Link(Protocol):
         """The worker's own resident bytes, as last known."""
 
     def rest(self) -> None:
-        """The worker is idle, so its memory need not be watched until the next `send`."""
+        """The worker is idle, so its memory needs less watching until the next `send`."""
 
     def kill(self) -> None:
         """End the worker and its process group."""
 
     def abandon(self) -> None:
         """Kill, and free everything without the loop. The sink hears no more. May block briefly."""
+
+    def mailbox(self) -> Mailbox:
+        """Map the memory that is shared with the worker. Local links only."""
 
     def send_files(self, files: list[Descriptor]) -> None:
         """Pass descriptors ahead of their frame. Local links only."""

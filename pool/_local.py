@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING
 
-from . import _fds, _os
+from . import _fds, _mailbox, _os
 from ._errors import PoolError
 from ._launcher import Death, Sink, WorkerSpec
 from ._loop import Callback, Loop, nothing
@@ -126,6 +126,8 @@ class LocalLink:
         control, control_out = pipe(1)
         lifeline, _ = pipe()
         (self._dump,) = self._adopt(_os.anonymous_file())
+        (self._mailbox,) = self._adopt(_os.anonymous_file())
+        _mailbox.prepare(self._mailbox)
         ours, files = self._adopt(*(end.detach() for end in socket.socketpair()))
         self._sockets.append(socket.socket(fileno=ours))
         self._fds.remove(ours)
@@ -135,7 +137,8 @@ class LocalLink:
         self._not_ours = {results, lifeline}
         self._tasks = _Writer(tasks_out, self._loop)
         self._control = _Writer(control_out, self._loop)
-        return [tasks, results, self._tickets_in, control, files, self._dump], lifeline
+        theirs = [tasks, results, self._tickets_in, control, files, self._dump, self._mailbox]
+        return theirs, lifeline
 
     def _adopt(self, *fds: int) -> list[int]:
         """In a daemon that has closed stdio, these may have its numbers, and so are moved."""
@@ -219,6 +222,9 @@ class LocalLink:
 
     def kill(self) -> None:
         self._process.kill()
+
+    def mailbox(self) -> _mailbox.Mailbox:
+        return _mailbox.Mailbox(self._mailbox, _mailbox.POOL)
 
     def send_files(self, files: list[Descriptor]) -> None:
         _fds.send(self._sockets[0], files)

@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import mmap
+
 # The variable lets the routes that macOS takes be tested on Linux.
 LINUX = sys.platform == "linux" and not os.environ.get("GLASSPOOL_PORTABLE")
 
@@ -37,11 +41,38 @@ def prefer_huge_pages(view: memoryview) -> None:
     if LINUX and len(view) >= 2 * HUGE_PAGE:
         import ctypes
 
-        address = ctypes.addressof(ctypes.c_char.from_buffer(view))
+        address = _address(view)
         skip = -address % HUGE_PAGE
         length = (len(view) - skip) // HUGE_PAGE * HUGE_PAGE
         madvise = ctypes.pythonapi.madvise
         madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(length), _MADV_HUGEPAGE)
+
+
+def map_populated(fd: int, size: int) -> mmap.mmap:
+    import mmap
+
+    return mmap.mmap(fd, size, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
+
+
+def copy(source: memoryview, target: memoryview) -> bool:
+    """Copy without the GIL. False for read-only memory, whose address ctypes will not give."""
+    import ctypes
+
+    origin: int | bytes
+    if not source.readonly:
+        origin = _address(source)
+    elif type(source.obj) is bytes and len(source.obj) == len(source):
+        origin = source.obj
+    else:
+        return False
+    ctypes.memmove(_address(target), origin, min(len(source), len(target)))
+    return True
+
+
+def _address(writable: memoryview) -> int:
+    import ctypes
+
+    return ctypes.addressof(ctypes.c_char.from_buffer(writable))
 
 
 def own_memory(pid: int) -> int:

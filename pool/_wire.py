@@ -30,6 +30,7 @@ ITEM = 24  # a: how much of the stream's window the item takes.
 STATUS = 25  # a: run time so far, or OFF_CLOCK. The body is the stack.
 RECORD = 26
 
+IN_MAILBOX = 255  # In place of a frame's count of descriptors.
 OFF_CLOCK = -1.0
 NEVER = float("inf")
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from _thread import RLock
 
-from .._codec import Parcel
+from .._codec import Delivery, Parcel
+from .._landing import Landing
 from .._segments import Segments
-from .._wire import TICKET, Decoder, frame
+from .._wire import IN_MAILBOX, TICKET, Decoder, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
     from collections.abc import Iterator
 
-    from .._shared_buffer import Descriptor
+    from .._mailbox import Letter, Mailbox
     from .._wire import Frame
 
 
@@ -28,8 +29,11 @@ def read_frames(fd: int) -> Iterator[Frame]:
 class Channel:
     def __init__(self, fds: list[int]) -> None:
         self.fds = fds
-        self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds
+        self.tasks, self._results, self._tickets, self.control = fds[:4]
+        self._files, self.dump, self._mailbox_file = fds[4:]
+        self._mailbox: Mailbox | None = None
         self.segments = Segments(count=1)
+        self.landing = Landing(count=0)
         self._lock = RLock()
         self._socket: socket.socket | None = None
         self._ticket: tuple[int, float] | None = None
@@ -63,6 +67,10 @@ class Channel:
         c: float = 0.0,
     ) -> None:
         if isinstance(body, Parcel):
+            with self._lock:
+                if body.fits_mailbox and self._open_mailbox().post(body.pieces, body.size):
+                    self._write(frame(kind, task_id, b"", IN_MAILBOX, a, b, c))
+                    return
             from .. import _fds
 
             layout, files = body.store(self.segments)
@@ -83,10 +91,20 @@ class Channel:
             # The parent is gone, or a task closed the pipe. Nothing can be reported any more.
             os._exit(1)
 
-    def receive_files(self, count: int) -> list[Descriptor]:
+    def receive(self, body: bytes, fds: int) -> Letter | Delivery:
+        """The message of a frame that does not hold it."""
+        if fds == IN_MAILBOX:
+            return self._open_mailbox().collect()
         from .. import _fds
 
-        return _fds.receive(self._files_socket(), count)
+        return Delivery(body, _fds.receive(self._files_socket(), fds), fds, self.landing)
+
+    def _open_mailbox(self) -> Mailbox:
+        if self._mailbox is None:
+            from .._mailbox import WORKER, Mailbox
+
+            self._mailbox = Mailbox(self._mailbox_file, WORKER)
+        return self._mailbox
 
     def _files_socket(self) -> socket.socket:
         import socket
@@ -104,4 +122,5 @@ class Channel:
             os.dup2(null, fd, inheritable=False)
         os.close(null)
         self._lock = RLock()
+        self._mailbox = None
         self.segments = Segments(count=0)

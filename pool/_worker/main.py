@@ -7,9 +7,10 @@ import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from .. import _codec, _namespace, _wire
+from .. import _namespace, _wire
 from .._codec import dumps, loads
 from .._in_worker import current_job, loading, process, registry
+from .._landing import Landing
 from .channel import Channel, read_frames
 from .control import Control
 from .imports import ImportWatch, after_import
@@ -27,6 +28,8 @@ class Worker:
     def __init__(self, channel: Channel, config: dict[str, Any]) -> None:
         self._channel = channel
         self._config = config
+        if not config["memory_is_limited"]:  # What is kept for reuse would count against it.
+            channel.landing = Landing(count=2)
         control = Control(channel, config["concurrency"])
         self._runner = Runner(channel, control, config["local"], config["concurrency"] > 1)
         self._finalizer: Iterator[Any] = iter(())
@@ -81,14 +84,14 @@ class Worker:
             run = Threads(runner.run).run
         for kind, fds, task_id, _, _, _, body in frames:
             if kind <= _wire.STREAM:
-                files = channel.receive_files(fds) if fds else []
+                message = channel.receive(body, fds) if fds else body
                 deadline = channel.claim(task_id)
                 # The scheduler applies the same test to the same stamp, so needs no answer.
                 if deadline is not None and deadline >= runner.last_end:
-                    run(kind, task_id, body, files, fds)
-                else:
-                    _codec.discard(files)
-                del files
+                    run(kind, task_id, message)
+                elif not isinstance(message, bytes):
+                    message.discard()
+                del message
             elif kind == _wire.SETTINGS:
                 self._configure(loads(body))
             elif kind == _wire.SYS_PATH:

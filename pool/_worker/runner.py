@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-    from .._shared_buffer import Descriptor
+    from .._mailbox import Letter
     from .channel import Channel
     from .control import Control
     from .coroutines import EventLoop
     from .job import Job
+
+    Message = bytes | Letter | _codec.Delivery
 
 _MAX_CACHED = 1024
 
@@ -48,22 +50,22 @@ class Runner:
     def reset_cpu(self) -> None:
         self._cpu = process_time()
 
-    def run(self, kind: int, task_id: int, body: bytes, files: list[Descriptor], fds: int) -> None:
+    def run(self, kind: int, task_id: int, message: Message) -> None:
         job = self._control.begin(task_id)
         if self._threaded:
             context_job.set(job)
         else:
             process.only_job = job
         try:
-            self._execute(job, kind, body, files, fds)
+            self._execute(job, kind, message)
         finally:
             process.only_job = None
             del self._control.jobs[task_id]
 
-    def _execute(self, job: Job, kind: int, body: bytes, files: list[Descriptor], fds: int) -> None:
+    def _execute(self, job: Job, kind: int, message: Message) -> None:
         began = ended = 0.0
         try:
-            fn, args, scope = self._load(job, body, files, fds)
+            fn, args, scope = self._load(job, message)
             began = job.since = monotonic()
             try:
                 if scope is None:
@@ -75,18 +77,21 @@ class Runner:
                 ended = job.since = monotonic()
                 if not process.is_worker:
                     _leave_fork()
-            self._finish(job, _wire.RESULT, self._pack(job, value), ended - began)
+            body = self._pack(job, value)
+            try:
+                self._finish(job, _wire.RESULT, body, ended - began)
+            except OSError as error:
+                fault = SerializationError.about("result", "put in shared memory", error)
+                raise _Fault(fault) from None
         except BaseException as error:
             self._finish(job, _wire.ERROR, self._pack_error(job, error), ended - began)
 
-    def _load(
-        self, job: Job, body: bytes, files: list[Descriptor], fds: int
-    ) -> tuple[Callable[..., Any], Any, Any]:
+    def _load(self, job: Job, message: Message) -> tuple[Callable[..., Any], Any, Any]:
         """Imports set off from here stop the job's clock: see `ImportWatch`."""
         try:
-            if (_codec.unpacked_size(body) if fds else len(body)) >= LARGE:
+            if (len(message) if isinstance(message, bytes) else message.size) >= LARGE:
                 job.since = None  # The pool expects this of a large task, and waits to be told.
-            args, context, target = _codec.unpack(body, files, fds) if fds else loads(body)
+            args, context, target = loads(message) if isinstance(message, bytes) else message.load()
             job.part = "callable"
             fn = self.resolve(target)
             scope = None if context is None else self.extension.scope(context)

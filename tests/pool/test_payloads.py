@@ -21,7 +21,6 @@ PICKLE_FRAME = 64 << 10
 THRESHOLDS = [
     0,
     4096,
-    _codec._OUT_OF_BAND,
     _codec.INLINE_LIMIT,
     PICKLE_FRAME,
     _codec.LARGE,

@@ -44,16 +44,18 @@ def answer(kind, body=b"", fds=0):
     channel._write = instead
 
 
-def answer_through_shared_memory(content, size, lengths):
-    """The real answer is a parcel that holds `content`, and whose layout says otherwise."""
-    from glasspool._codec import Parcel, dumps
+def answer_through_shared_memory(content, *sizes):
+    """The real answer is a parcel that holds `content`, and whose frame says otherwise."""
+    from glasspool._codec import LARGE, Parcel
 
     def store(parcel, segments):
         Parcel.store = original
-        return dumps((size, lengths)), [segments.store([memoryview(content)], len(content))]
+        return b"".join(size.to_bytes(8) for size in sizes), [
+            segments.store([memoryview(content)], len(content))
+        ]
 
     original, Parcel.store = Parcel.store, store
-    return bytes(1 << 17)
+    return bytes(LARGE)
 
 
 def nested(depth):

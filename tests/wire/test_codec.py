@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from glasspool import SharedBuffer, _codec, _wire
 from glasspool._codec import INLINE_LIMIT, MAX_SHARED_BUFFERS, Packer, Parcel
+from glasspool._landing import Landing
 from glasspool._segments import Segments
 from glasspool._wire import Decoder, frame
 from support.garbling import header
@@ -73,7 +74,7 @@ def carry(sent, cuts=(), local=True):
     found, garbled = decode(split(data, cuts))
     assert not garbled
     return [
-        _codec.unpack(body, files, fds) if fds else _codec.loads(body)
+        _codec.Delivery(body, files, fds, Landing(count=1)).load() if fds else _codec.loads(body)
         for (_, fds, *_, body), files in zip(found, beside, strict=True)
     ]
 

@@ -156,15 +156,15 @@ async def test_a_damaged_pickle_costs_that_call_only(beside_a_bystander):
             with pytest.raises(SerializationError, match="result cannot be unpickled"):
                 await pool.run(garbling.answer, _wire.RESULT, data)
             with pytest.raises(SerializationError, match="result cannot be unpickled"):
-                await pool.run(garbling.answer_through_shared_memory, data, len(data), [])
+                await pool.run(garbling.answer_through_shared_memory, data, len(data))
 
 
 @one_loop
-async def test_a_layout_larger_than_its_shared_memory_costs_that_call_only(beside_a_bystander):
+async def test_a_message_larger_than_its_shared_memory_costs_that_call_only(beside_a_bystander):
     data = pickle.dumps("fine")
-    buffers = [[HUGE], [1 << 62], [-1], [3 << 20] * 100]
     async with beside_a_bystander(crashes=0) as pool:
-        assert await pool.run(garbling.answer_through_shared_memory, data, len(data), []) == "fine"
-        for size, lengths in [(HUGE, []), *((len(data), lengths) for lengths in buffers)]:
+        assert await pool.run(garbling.answer_through_shared_memory, data, len(data)) == "fine"
+        arrays = [[HUGE], [1 << 62], [0], [5 << 20] * 100]
+        for sizes in ([HUGE], [len(data) + 1], *([len(data), *claimed] for claimed in arrays)):
             with pytest.raises(SerializationError, match="result cannot be unpickled"):
-                await pool.run(garbling.answer_through_shared_memory, data, size, lengths)
+                await pool.run(garbling.answer_through_shared_memory, data, *sizes)
