@@ -40,9 +40,9 @@ def chunk_work(name: str, chunksize: int) -> str:
 
 
 class _Chunk(Call):
-    exempt = True
+    __slots__ = ("batch", "size")
     batch: Batch
-    size = 1
+    size: int
 
     def deliver(self) -> None:
         self.batch._finished(self)
@@ -219,7 +219,7 @@ class Batch:
         """Returns whether there may be more to feed at once, after the loop has had a turn."""
         room = self._room()
         # Tiny tasks are topped up in bursts, which lets them share writes.
-        if room <= len(self._running) // 16:
+        if room <= len(self._running) // 4:
             return False
         finished, until, slow = self._chunks_finished, monotonic() + _FEED_TIME, False
         while room and not (slow or self._exhausted):
@@ -310,11 +310,11 @@ class Batch:
         chunk, model = _Chunk(), self._model
         chunk.batch, chunk.work = self, self._work
         chunk.fn, chunk.name, chunk.timeout = model.fn, model.name, model.timeout
-        chunk.by_name = model.by_name
+        chunk.by_name, chunk.exempt, chunk.size = model.by_name, True, len(items)
         if self._chunksize == 1:
             chunk.args = items
         else:
-            chunk.kind, chunk.size = _wire.CHUNK, len(items)
+            chunk.kind = _wire.CHUNK
             chunk.args = items, False, self._keep_going
         self._pool._identify(chunk)
         self._running.add(chunk)

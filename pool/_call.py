@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _wire
@@ -16,14 +17,15 @@ if TYPE_CHECKING:
 next_id = itertools.count(1).__next__
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Call(Task):
-    kind = _wire.CALL
+    kind: int = _wire.CALL
     fn: Any = None
     args: Any = None
     context: object = None
     packed: bytes | Parcel | None = None
     waiter: Waiter | None = None
-    delivered = False
+    delivered: bool = False
 
     def may_start(self) -> bool:
         """Asked once, before the task is packed."""

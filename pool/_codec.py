@@ -159,12 +159,12 @@ class Packer:
             pickler = self._idle.pop()
         except IndexError:
             pickler = _Pickler(self)
-        stream = pickler.stream
+        stream, size = pickler.stream, LARGE
         try:
             pickler.dump(value)
             if len(stream) == 1 and not (pickler.arrays or pickler.shared):
                 data: bytes = stream[0]
-                if len(data) < INLINE_LIMIT:
+                if (size := len(data)) < INLINE_LIMIT:
                     return data
             if not self.local:
                 return b"".join(stream)
@@ -172,11 +172,14 @@ class Packer:
         finally:
             stream.clear()
             pickler.clear_memo()
-            pickler.arrays.clear()
-            pickler.shared.clear()
-            # Its memo table never shrinks, and clearing it takes time to match.
-            if pickler.__sizeof__() < 32 << 10:
+            if size < 1024:
                 self._idle.append(pickler)
+            else:
+                pickler.arrays.clear()
+                pickler.shared.clear()
+                # Its memo table never shrinks, and clearing it takes time to match.
+                if pickler.__sizeof__() < 32 << 10:
+                    self._idle.append(pickler)
 
     def pack_inline(self, value: object) -> bytes:
         """For a message that is kept, or nested in another."""

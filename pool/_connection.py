@@ -77,30 +77,30 @@ class Connection:
     def control(self, kind: int, task_id: int = 0, amount: float = 0.0) -> None:
         self.link.control(frame(kind, task_id, a=amount))
 
-    def send(self, call: Call) -> None:
-        packed = call.packed
-        if isinstance(packed, bytes):
-            self._write_task(call, packed, 0)
-        elif packed is not None and not self._post(call, packed):
-            under_way = call.id in self._copying
-            self._copying[call.id] = True
-            if not under_way:
-                store = functools.partial(packed.store, self._driver.segments)
-                then = functools.partial(self._stored, call, packed)
-                self._driver.copy(store, then, threaded=packed.size >= LARGE)
+    def send_parcel(self, call: Call, parcel: Parcel) -> None:
+        if self._post(call, parcel):
+            return
+        under_way = call.id in self._copying
+        self._copying[call.id] = True
+        if not under_way:
+            store = functools.partial(parcel.store, self._driver.segments)
+            then = functools.partial(self._stored, call, parcel)
+            self._driver.copy(store, then, threaded=parcel.size >= LARGE)
 
-    def _write_task(self, call: Call, body: bytes, fds: int) -> None:
+    def send(self, call: Call, body: bytes, fds: int) -> None:
         self._tickets.append(TICKET.pack(call.id, call.start_by))
         self._frames.append(frame(call.kind, call.id, body, fds))
         self._driver.unflushed[self] = None
 
     def _post(self, call: Call, parcel: Parcel) -> bool:
+        if call.id in self._copying:
+            return False
         try:
             if not (parcel.fits_mailbox and self._open_mailbox().post(parcel.pieces, parcel.size)):
                 return False
         except OSError:
             return False
-        self._write_task(call, b"", _wire.IN_MAILBOX)
+        self.send(call, b"", _wire.IN_MAILBOX)
         return True
 
     def _open_mailbox(self) -> Mailbox:
@@ -127,7 +127,7 @@ class Connection:
             return
         parcel.commit()
         self._was_sent_segments = True
-        self._write_task(call, body, len(files))
+        self.send(call, body, len(files))
 
     @property
     def shared_bytes(self) -> int:

@@ -20,7 +20,7 @@ from . import _verdicts, _wire, events
 from ._by_value import Lender
 from ._call import Call
 from ._callables import Callables
-from ._codec import LARGE, Packer, dumps, loads, size_of
+from ._codec import LARGE, Packer, Parcel, dumps, loads, size_of
 from ._connection import Connection, Stillborn
 from ._errors import SerializationError, TaskCancelled
 from ._inspect import StackRequests
@@ -222,6 +222,8 @@ class Driver:
                     call.fn = call.args = call.packed = None
                     call.delivered = True
                     call.deliver()
+            if observer := self._pool._observer:
+                self._guard(observer.published)
         finally:
             self._settling = False
 
@@ -421,7 +423,11 @@ class Driver:
         return None
 
     def send(self, slot: Slot, task: Task) -> None:
-        self.connections[slot].send(task)  # type: ignore[arg-type]
+        call: Call = task  # type: ignore[assignment]
+        if type(call.packed) is bytes:
+            self.connections[slot].send(call, call.packed, 0)
+        else:
+            self.connections[slot].send_parcel(call, cast(Parcel, call.packed))
 
     def recall(self, slot: Slot) -> Collection[int]:
         return self.connections[slot].recall()

@@ -39,7 +39,7 @@ class Fleet:
         self._port = port
         self._outbox = outbox
         self._totals = totals
-        self._elastic = rules.min_size < rules.size
+        self.elastic = rules.min_size < rules.size
 
     @property
     def hopeless(self) -> bool:
@@ -109,7 +109,7 @@ class Fleet:
             self._stop(slot, "moved", EXIT_GRACE, now)
         else:
             self.free[slot] = None
-            if self._elastic:
+            if self.elastic:
                 self._set_deadline(slot, now + self._rules.idle_timeout)
 
     def displace(self, slot: Slot, now: float) -> None:

@@ -23,6 +23,7 @@ class FutureCall(Call):
     withdrawn = False  # It will never start, and its future is or will be cancelled.
 
     def __init__(self, thread: LoopThread) -> None:
+        super().__init__()
         self.future = CallFuture(self, thread)
 
     def may_start(self) -> bool:

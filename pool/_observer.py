@@ -27,5 +27,8 @@ class Observer(Protocol):
     def receive(self, task: str | None, task_id: int, record: object) -> None:
         """A worker sent a record, during this task if it has a name."""
 
+    def published(self) -> None:
+        """A burst of events is over. Async callers of its tasks have not resumed yet."""
+
     def pulse(self) -> None:
         """Called a few times a second while the pool has work, and once after."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from heapq import heapify, heappop, heappush
 
 from ._records import AHEAD, QUEUED, Slot, State, Task
@@ -32,6 +33,7 @@ class Queue:
 
     def __init__(self, max_wait: float) -> None:
         self.line: list[tuple[int, int, Task]] = []
+        self.pop = partial(heappop, self.line)  # Takes what `peek` gave.
         self.count = 0
         self.limited = 0  # Those that are subject to the limits.
         self._max_wait = max_wait
@@ -77,9 +79,6 @@ class Queue:
                 return task
             heappop(line)
         return None
-
-    def pop(self) -> None:
-        heappop(self.line)
 
     def compact(self) -> None:
         if len(self.line) > 2 * self.count + 32 or not self.count:

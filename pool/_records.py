@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections import deque
 from collections.abc import Collection, Container
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ._launcher import Death
@@ -38,40 +39,41 @@ class State(enum.Enum):
 NOWHERE, QUEUED, AHEAD, RUNNING, PAUSED, PROBED, SIGNALLED, STOPPING = Phase
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Task:
-    """One submission. Defaults live on the class, so that a task is cheap to make."""
+    """One submission."""
 
-    id: int
-    name: str
-    work: str  # What its run time is estimated by: its name, unless it is a chunk.
+    id: int = 0
+    name: str = ""
+    work: str = ""  # What its run time is estimated by: its name, unless it is a chunk.
     timeout: float = NEVER
     priority: int = 0
-    by_name = False
-    exempt = False  # From the queue's limits, as part of a batch.
-    # Set by `Port.pack`: it is too big to hand ahead; copying it takes a noticeable time.
-    bulky = large = False
+    by_name: bool = False
+    exempt: bool = False  # From the queue's limits, as part of a batch.
+    bulky: bool = False  # Too big to hand ahead. Set, as is `large`, by `Port.pack`.
+    large: bool = False  # Copying it takes a noticeable time.
 
-    phase = NOWHERE
+    phase: Phase = NOWHERE
     slot: Slot | None = None
-    submitted = 0.0
-    sent = 0.0
+    submitted: float = 0.0
+    sent: float = 0.0
     started: float | None = None
-    start_by = NEVER  # The deadline on its ticket.
-    deadline = NEVER
-    cost = 0.0
-    bounces = 0  # Workers that died before they could claim it.
-    stuck_loading = False
-    signalled = False
-    timed_out = False
+    start_by: float = NEVER  # The deadline on its ticket.
+    deadline: float = NEVER
+    cost: float = 0.0
+    bounces: int = 0  # Workers that died before they could claim it.
+    stuck_loading: bool = False
+    signalled: bool = False
+    timed_out: bool = False
 
     outcome: Outcome | None = None  # Set once, when the caller is released.
     value: Any = None  # The result, or the exception to raise.
     error: ErrorInfo | None = None
     worker: int | None = None
     pid: int | None = None
-    wait = 0.0
-    duration = 0.0
-    cpu = 0.0
+    wait: float = 0.0
+    duration: float = 0.0
+    cpu: float = 0.0
 
 
 class Slot:

@@ -49,7 +49,7 @@ STALL = 0.006
 # A helper thread gets the GIL well within this, unless C code holds it.
 ANSWER_WAIT = 0.1
 MAX_BOUNCES = 3
-_UNMEASURED = 1.0
+_LONG = 1.0  # The cost of a task that is not known to be short.
 
 
 class Scheduler:
@@ -79,7 +79,7 @@ class Scheduler:
             if fleet.hopeless:
                 self._fail_to_start(task, now)
                 return
-        if not (fleet.free or task.exempt or self._admit(task, now)):
+        if not (task.exempt or fleet.free or self._admit(task, now)):
             return
         if "task:queued" in self._outbox.wanted:
             self._outbox.emit(events.TaskQueued, task=task.name, task_id=task.id)
@@ -87,13 +87,14 @@ class Scheduler:
             self._recall_all(now)
         self.queue.add(task)
         self.queue.push(task)
-        self._dispatch(now)
+        if fleet.free or fleet.elastic:
+            self._dispatch(now)
 
     def _admit(self, task: Task, now: float) -> bool:
         rules, queue = self.rules, self.queue
         if queue.limited >= rules.max_queue and self.backlog() >= rules.max_queue:
             lanes = rules.size * rules.concurrency
-            drained = self.estimates.get(task.work, _UNMEASURED) * (queue.count + 1) / lanes
+            drained = self.estimates.get(task.work, _LONG) * (queue.count + 1) / lanes
             self._reject(task, _verdicts.queue_full(rules, task, drained), None, now)
             return False
         if rules.max_queue_wait < NEVER:
@@ -143,11 +144,11 @@ class Scheduler:
             queue.pop()
             self._send(slot, task, NEVER, now)
             self._start(slot, task, now)
-        if queue.line and self.rules.min_size < self.rules.size:
+        if queue.line and self.fleet.elastic:
             self.fleet.grow(queue.count, now)
 
     def _next(self, now: float) -> Task | None:
-        """The task at the head of the line, packed."""
+        """The task at the head of the line, packed and with its cost estimated."""
         queue = self.queue
         while task := queue.peek():
             if now - task.submitted > self.rules.max_queue_wait and not task.exempt:
@@ -155,12 +156,12 @@ class Scheduler:
             elif failure := self._port.pack(task):
                 self.finish(task, *failure, now)
             else:
+                task.cost = _LONG if task.bulky else self.estimates.get(task.work, _LONG)
                 return task
         return None
 
     def _send(self, slot: Slot, task: Task, start_by: float, now: float) -> None:
         task.slot, task.sent, task.start_by = slot, now, start_by
-        task.cost = _UNMEASURED if task.bulky else self.estimates.get(task.work, _UNMEASURED)
         slot.tasks[task.id] = task
         slot.load += task.cost
         slot.budget -= 1
@@ -212,11 +213,7 @@ class Scheduler:
             if slot.load >= AHEAD_WORK or len(slot.tasks) > AHEAD_TASKS or not slot.budget:
                 continue
             task = self._next(now)
-            if (
-                task is None
-                or task.bulky
-                or self.estimates.get(task.work, _UNMEASURED) > AHEAD_WORK
-            ):
+            if task is None or task.cost > AHEAD_WORK:
                 self._roomy = dict.fromkeys([slot, *slots])
                 break
             self.queue.pop()

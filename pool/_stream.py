@@ -22,9 +22,8 @@ _OUTSIDE = "Read a stream inside `async with pool.stream(...) as items:`"
 class Stream(Call):
     """Items wait here unloaded. The worker sends more only as reading them returns its credit."""
 
-    kind = _wire.STREAM
-
     def __init__(self, pool: Pool) -> None:
+        super().__init__(kind=_wire.STREAM)
         self._pool = pool
         self._driver: Driver | None = None
         self._items: deque[tuple[Message, float]] = deque()

@@ -15,7 +15,7 @@ from ._metrics import Metrics
 from ._tracing import Tracing
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
+    from opentelemetry.trace import Span, TracerProvider
 
     from .._executor import Executor
 
@@ -33,6 +33,7 @@ class _Observer:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.dropped: Counter[str] = Counter()
+        self.spans: dict[int, Span] = {}  # By task id. Metrics take their exemplars from them.
         self.metrics: dict[CollectorRegistry, Metrics] = {}
         self.tracing: Tracing | None = None
         self.logs: Logs | None = None
@@ -43,8 +44,9 @@ class _Observer:
     def context(self, task: str, task_id: int) -> object | None:
         return self.tracing and self.tracing.begin(task, task_id)
 
-    def trace_id(self, task_id: int) -> str | None:
-        return self.tracing.sampled_trace_id(task_id) if self.tracing else None
+    def published(self) -> None:
+        for metrics in self.metrics.values():
+            metrics.flush()
 
     def settings(self) -> tuple[str, object]:
         levels = self.logs and self.logs.levels()
@@ -122,12 +124,12 @@ def instrument(
         registry = REGISTRY if registry is None else registry
         families = families_of(registry, buckets)
         if registry not in observer.metrics:
-            observer.metrics[registry] = Metrics(
-                pool, families, observer.trace_id, observer.dropped
-            )
+            added = Metrics(pool, families, observer.spans, observer.dropped)
+            # A new table, since an executor's thread may be reading the old one.
+            observer.metrics = {**observer.metrics, registry: added}
         parts.append(observer.metrics[registry])
     if traces:
-        observer.tracing = observer.tracing or Tracing(pool, tracer_provider)
+        observer.tracing = observer.tracing or Tracing(pool, tracer_provider, observer.spans)
         parts.append(observer.tracing)
     if logs:
         observer.logs = observer.logs or Logs(pool)

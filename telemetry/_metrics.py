@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable
 from typing import get_args
 
+from opentelemetry.trace import Span
 from prometheus_client import Histogram
 
 from .. import events
@@ -34,8 +34,19 @@ class _Observations:
 
     def __init__(self, histogram: Histogram) -> None:
         self.observe = histogram.observe
-        self.add_to_sum = histogram._sum.inc
-        self.add_to_bucket = [bucket.inc for bucket in histogram._buckets]
+        self._bounds = histogram._upper_bounds
+        self._sum = histogram._sum
+        self._buckets = histogram._buckets
+
+    def add(self, values: list[float]) -> None:
+        self._sum.inc(sum(values))
+        values.sort()
+        start = 0
+        while start < len(values):
+            bucket = bisect_left(self._bounds, values[start])
+            end = bisect_right(values, self._bounds[bucket], start)
+            self._buckets[bucket].inc(end - start)
+            start = end
 
 
 class Metrics:
@@ -45,14 +56,14 @@ class Metrics:
         self,
         pool: Pool,
         families: Families,
-        trace_id: Callable[[int], str | None],
+        spans: dict[int, Span],
         dropped: Counter[str],
     ) -> None:
         self.pool = pool
         self._name = pool.name
         self._families = families
-        self._bounds = families.buckets
-        self._trace_id = trace_id
+        self._spans = spans
+        self._plain: list[events.TaskFinished] = []
         self._dropped = dropped
         self._durations: dict[str, _Observations] = {}
         self._counted = self._running_totals()
@@ -95,22 +106,44 @@ class Metrics:
         self.refresh()
 
     def _finished(self, event: events.TaskFinished) -> None:
-        trace_id = self._trace_id(event.task_id)
-        durations = self._durations.get(event.task)
-        if durations is None or trace_id is not None or event.outcome != "ok":
-            self._finished_otherwise(event, {"trace_id": trace_id} if trace_id else None)
-            return
-        duration, wait, waits = event.duration, event.wait, self._wait
-        self._count["ok"](1)
-        self._add_cpu(event.cpu)
-        durations.add_to_sum(duration)
-        durations.add_to_bucket[bisect_left(self._bounds, duration)](1)
-        waits.add_to_sum(wait)
-        waits.add_to_bucket[bisect_left(self._bounds, wait)](1)
+        if (
+            event.outcome == "ok"
+            and event.task in self._durations
+            and event.task_id not in self._spans
+        ):
+            self._plain.append(event)
+        else:
+            self._finished_otherwise(event)
 
-    def _finished_otherwise(
-        self, event: events.TaskFinished, exemplar: dict[str, str] | None
-    ) -> None:
+    def flush(self) -> None:
+        """Count the plain successes of a burst together, since each cell has a lock to take."""
+        if not self._plain:
+            return
+        with lock:
+            burst = self._plain[:]
+            del self._plain[: len(burst)]
+            durations: dict[str, list[float]] = {}
+            waits, cpu = [], 0.0
+            for event in burst:
+                if event.task in durations:
+                    durations[event.task].append(event.duration)
+                else:
+                    durations[event.task] = [event.duration]
+                waits.append(event.wait)
+                cpu += event.cpu
+            for task, values in durations.items():
+                self._durations[task].add(values)
+            self._wait.add(waits)
+            self._count["ok"](len(burst))
+            if cpu:
+                self._add_cpu(cpu)
+
+    def _finished_otherwise(self, event: events.TaskFinished) -> None:
+        exemplar = None
+        if (span := self._spans.get(event.task_id)) and (
+            ids := span.get_span_context()
+        ).trace_flags.sampled:
+            exemplar = {"trace_id": f"{ids.trace_id:032x}"}
         families, name, outcome = self._families, self._name, event.outcome
         task = self._label(event)
         if outcome in _FAILURES:
@@ -166,6 +199,7 @@ class Metrics:
         with lock:
             if self not in families.pools:
                 return
+            self.flush()
             counted, self._counted = self._counted, self._running_totals()
             for kind, total in self._counted.items():
                 labels = (name,) if kind == "errors" else (name, kind)

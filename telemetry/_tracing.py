@@ -16,12 +16,12 @@ UNKNOWN = "unknown task"
 
 
 class Tracing:
-    def __init__(self, pool: Pool, provider: TracerProvider | None) -> None:
+    def __init__(self, pool: Pool, provider: TracerProvider | None, spans: dict[int, Span]) -> None:
         self.provider = provider
         self._pool = pool
         self._name = pool.name
         self._tracer: Tracer | None = None
-        self._spans: dict[int, Span] = {}
+        self._spans = spans
         self._last_ended = 0
         self._unsubscribe: Callable[[], None] | None = None
         # Loads a provider that the environment names, so that `begin` can see it.
@@ -55,13 +55,6 @@ class Tracing:
         self._unsubscribe = self._unsubscribe or self._pool.on("task:finished", self._end)
         self._tracer = self.provider.get_tracer("glasspool")
         return self._tracer
-
-    def sampled_trace_id(self, task_id: int) -> str | None:
-        if self._spans and (span := self._spans.get(task_id)):
-            ids = span.get_span_context()
-            if ids.trace_flags.sampled:
-                return f"{ids.trace_id:032x}"
-        return None
 
     def _end(self, event: TaskFinished) -> None:
         if (span := self._spans.get(event.task_id)) is None:

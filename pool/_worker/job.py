@@ -14,18 +14,15 @@ if TYPE_CHECKING:
 
 
 class Job:
-    # Defaults live on the class, so that a job costs three assignments to make.
-    cancelled = False
-    loading = True
-    part = "argument"  # What is being unpickled.
-    coroutine: Any = None
-    # Called by the control thread when the job is cancelled or given credit.
-    wake: Callable[[], object] | None = None
-    # A stream may send while it has sent less than this.
-    credit: float = STREAM_WINDOW
-
     def __init__(self, task_id: int) -> None:
         self.id = task_id
         self.thread = get_ident()
         # When the current stage (loading, running or packing) began; None while off the clock.
         self.since: float | None = monotonic()
+        self.cancelled = False
+        self.loading = True
+        self.part = "argument"  # What is being unpickled.
+        self.coroutine: Any = None
+        # Called by the control thread when the job is cancelled or given credit.
+        self.wake: Callable[[], object] | None = None
+        self.credit: float = STREAM_WINDOW  # A stream may send while it has sent less than this.

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     Message = bytes | Letter | _codec.Delivery
 
 _MAX_CACHED = 1024
+# Reading CPU time takes longer than a tiny task, so a run of those is booked to its last.
+_CPU_EVERY = 0.0005
 
 
 class _Fault(Exception):
@@ -45,7 +47,7 @@ class Runner:
         self._cache: dict[bytes, tuple[Callable[..., Any], dict[str, Any]]] = {}
         self._loop: EventLoop | None = None
         self._lock = allocate_lock()
-        self._cpu = 0.0
+        self._cpu = self._cpu_read = 0.0
 
     def reset_cpu(self) -> None:
         self._cpu = process_time()
@@ -230,9 +232,12 @@ class Runner:
 
     def _finish(self, job: Job, kind: int, body: bytes | Parcel, duration: float) -> None:
         flush_output()
-        cpu, self._cpu = self._cpu, (total := process_time())
-        self.last_end = monotonic()
-        self._channel.send(kind, job.id, body, self.last_end, duration, max(total - cpu, 0.0))
+        cpu = 0.0
+        self.last_end = now = monotonic()
+        if now - self._cpu_read > _CPU_EVERY:
+            before, self._cpu, self._cpu_read = self._cpu, process_time(), now
+            cpu = max(self._cpu - before, 0.0)
+        self._channel.send(kind, job.id, body, now, duration, cpu)
 
 
 def flush_output() -> None:

@@ -143,9 +143,7 @@ class Simulation:
     # What the driver does
 
     def submit(self, name="task", **fields):
-        task = Task()
-        vars(task).update(id=len(self.tasks) + 1, name=name, work=name, timeout=self.rules.timeout)
-        vars(task).update(fields)
+        task = Task(len(self.tasks) + 1, name, name, self.rules.timeout, **fields)
         self.tasks.append(task)
         self.scheduler.submit(task, self.now)
         self.settle()
