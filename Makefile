@@ -14,7 +14,7 @@ demo: $(VENV)/installed-demo-$(SOURCES)
 	@PORT=$(PORT) DURATION=$(DURATION) exec $(BIN)/python -m examples.demo
 
 test: $(VENV)/installed-dev-$(SOURCES)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-dev-$(SOURCES)
 	$(BIN)/ruff check

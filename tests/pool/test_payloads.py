@@ -162,18 +162,16 @@ async def test_the_pool_lets_go_of_arguments_and_results(make_pool, size):
 async def test_shared_memory_is_reused_and_given_back_when_idle(make_pool):
     pool, size = make_pool(), 8 * MIB
     gc.collect()
-    baselines = tasks.unnamed_file_bytes(), await pool.run(tasks.unnamed_file_bytes)
 
-    async def messages_held():
-        now = tasks.unnamed_file_bytes(), await pool.run(tasks.unnamed_file_bytes)
-        return [round(held / size) for held in np.subtract(now, baselines)]
+    async def held():
+        return sum((tasks.unnamed_files() | await pool.run(tasks.unnamed_files)).values())
 
+    baseline = await held()
     for _ in range(5):
-        await pool.run(tasks.echo, bytes(size))
-    assert await messages_held() == [1, 1]
-    await until(lambda: tasks.unnamed_file_bytes() < baselines[0] + size / 2)
-    while await messages_held() != [0, 0]:
-        pass
+        await pool.run(tasks.echo, np.zeros(size, np.uint8))
+    assert round((await held() - baseline) / size) == 2  # One segment each way.
+    while await held() > baseline:
+        await anyio.sleep(0.05)
     assert await pool.run(tasks.echo, bytes(size)) == bytes(size)
 
 
@@ -195,3 +193,15 @@ async def test_an_array_over_2_gib_crosses_both_ways(make_pool):
     pool = make_pool()
     assert await pool.run(read, marked()) == (size, [1, 2, 3, 4, 5, 6], 6)
     assert read(await pool.run(marked)) == (size, [1, 2, 3, 4, 5, 6], 6)
+
+
+@one_loop
+@pytest.mark.local_only
+async def test_reused_memory_is_never_beneath_a_slice_that_is_kept(make_pool):
+    pool, kept = make_pool(), {}
+    for number in range(12):
+        result = await pool.run(tasks.echo, np.full(5 * MIB, number, np.uint8))
+        if number % 3 == 0:
+            kept[number] = result[-4:]
+        del result
+    assert {n: list(part) for n, part in kept.items()} == {n: [n] * 4 for n in kept}

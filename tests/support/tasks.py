@@ -214,13 +214,17 @@ def fill(buffer, byte):
     buffer.view[:] = bytes([byte]) * len(buffer)
 
 
-def unnamed_file_bytes():
-    """The size of the files with no name that this process holds, as shared memory is."""
+def unnamed_files():
+    """Sizes by inode of this process's files with no name, as shared memory is."""
     import contextlib
 
-    total = 0
+    sizes = {}
     for fd in map(int, os.listdir("/dev/fd")):
         with contextlib.suppress(OSError):
             status = os.fstat(fd)
-            total += 0 if status.st_nlink else status.st_size
-    return total
+            sizes[status.st_ino] = 0 if status.st_nlink else status.st_size
+    return sizes
+
+
+def unnamed_file_bytes():
+    return sum(unnamed_files().values())

@@ -32,7 +32,7 @@ NOT_FRAMES = {
     "unknown kind": (garbling.answer, 99),
     "kind meant for workers": (garbling.answer, _wire.CALL),
     "unknown task": (garbling.write, frame(_wire.RESULT, -7, pickle.dumps(1))),
-    "descriptors that never come": (garbling.answer, _wire.RESULT, pickle.dumps((HUGE, [])), 255),
+    "descriptors that never come": (garbling.answer, _wire.RESULT, HUGE.to_bytes(8), 200),
     "item of no stream": (garbling.write, frame(_wire.ITEM, -7, pickle.dumps(1))),
     "error that is no report": (garbling.answer, _wire.ERROR, pickle.dumps(1)),
     "status that is no stack": (garbling.answer, _wire.STATUS, b"junk"),
