@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import logging
+import random
 from time import perf_counter
 
 import anyio
 
 from . import work
-from .harness import check, compare
+from .harness import OURS, check, compare
 from .pools import Anyio, Loky, Pebble, ProcessPool, each, started
 
 
 async def _next_result(pool, start):
     check(await pool.run(work.echo, 7) == 7, pool.name)
     elapsed = (perf_counter() - start) * 1e3
-    await asyncio.sleep(0.1)  # Whatever it does in the background must not slow the next pool.
+    # Lets its background work end. The length varies, so that no pool's polling is in step.
+    await asyncio.sleep(random.uniform(0.05, 0.15))
     return elapsed
 
 
@@ -30,7 +32,7 @@ async def after_crash(pool):
 
 
 async def after_kill(pool):
-    with anyio.move_on_after(0.25) as scope:
+    with anyio.move_on_after(random.uniform(0.15, 0.25)) as scope:
         await pool.run(work.hang)
     check(scope.cancelled_caught, pool.name)
     return await _next_result(pool, perf_counter() - (anyio.current_time() - scope.deadline))
@@ -40,6 +42,11 @@ async def recovery():
     logging.getLogger("glasspool").addHandler(logging.NullHandler())
     # mp.Pool never answers after a crash. Only anyio and pebble can stop a running task.
     async with started([Anyio, ProcessPool, Pebble, Loky], size=1, kill_timeout=0) as pools:
-        crash = await compare("Crash to next result", "ms", each(pools, after_crash), 11)
-        able = {name: pool for name, pool in pools.items() if not isinstance(pool, ProcessPool)}
-        return [crash, await compare("Kill to next result", "ms", each(able, after_kill), 11)]
+        replaced = {name: pool for name, pool in pools.items() if isinstance(pool, ProcessPool)}
+        healing = {name: pool for name, pool in pools.items() if name not in replaced}
+        against_new = each({OURS: pools[OURS], **replaced}, after_crash)
+        return [
+            await compare("Crash to next result", "ms", each(healing, after_crash), 21),
+            await compare("Kill to next result", "ms", each(healing, after_kill), 21),
+            await compare("Crash, against building a new executor", "ms", against_new),
+        ]

@@ -18,6 +18,7 @@ CHARTED = (
     "Longest loop stall, 128 MiB",
     "Crash to next result",
     "Kill to next result",
+    "Crash, against building a new executor",
     "Hashing, 1 ms each",
     "Hashing, 50 ms each",
     "Executor.submit, tiny tasks",

@@ -88,44 +88,49 @@ async def idle():
     )
 
 
-async def overload(seconds=5, limit=0.1):
+async def overload(seconds=1, limit=0.1):
     """Ten times the load that the workers can take, arriving whatever the pool does."""
     logging.getLogger("glasspool").addHandler(logging.NullHandler())
-    rounds, waits, refusals, calls = 30_000, [], [], set()
+    rounds, waits, refusals, capacities = 30_000, [], [], []
+    expected, me = work.hash_password(rounds), psutil.Process()
     async with started([], max_queue=64, max_queue_wait=limit) as pools:
-        pool, expected = pools[OURS].pool, work.hash_password(rounds)
-        capacity = await rate(pools[OURS], 4, work.hash_password, rounds, expected, seconds)
+        pool = pools[OURS].pool
         pool.on("task:finished", lambda event: event.outcome == "ok" and waits.append(event.wait))
 
+        async def capacity():
+            capacities.append(
+                await rate(pools[OURS], 4, work.hash_password, rounds, expected, seconds)
+            )
+            return capacities[-1]
+
         async def call():
-            start, running = perf_counter(), pool.run(work.hash_password, rounds)
+            start = perf_counter()
             try:
-                check(await running == expected, OURS)
+                check(await pool.run(work.hash_password, rounds) == expected, OURS)
             except RejectedError:
                 refusals.append(perf_counter() - start)
 
-        me = psutil.Process()
-        memory, start, sent = me.memory_info().rss, perf_counter(), 0
-        while (elapsed := perf_counter() - start) < seconds:
-            while sent < elapsed * capacity * 10:
-                calls.add(task := asyncio.ensure_future(call()))
-                task.add_done_callback(calls.discard)
-                sent += 1
-            await asyncio.sleep(0.001)
-        served, growth = len(waits) / elapsed, me.memory_info().rss - memory
-        await asyncio.gather(*calls)
-    return printed(
+        async def flooded():
+            start, sent, before = perf_counter(), 0, len(waits)
+            async with asyncio.TaskGroup() as group:
+                while (elapsed := perf_counter() - start) < seconds:
+                    while sent < elapsed * capacities[0] * 10:
+                        group.create_task(call())
+                        sent += 1
+                    await asyncio.sleep(0.001)
+            return (len(waits) - before) / (perf_counter() - start)
+
+        await capacity()
+        memory, measures = me.memory_info().rss, {OURS: flooded, "capacity": capacity}
+        served = await compare("10x overload, completed", "tasks/s", measures, 7, ("capacity",))
+        growth = me.memory_info().rss - memory
+    details = (
         Row(
-            "10x overload, completed",
-            "tasks/s",
-            {OURS: [served], "capacity": [capacity]},
-            ("capacity",),
+            "Median refusal, until its caller resumes",
+            "µs",
+            {OURS: [statistics.median(refusals) * 1e6]},
         ),
-        Row("10x overload, median refusal", "µs", {OURS: [statistics.median(refusals) * 1e6]}),
-        Row(
-            f"10x overload, longest wait under a {limit * 1e3:g} ms limit",
-            "ms",
-            {OURS: [max(waits) * 1e3]},
-        ),
-        Row("10x overload, memory growth", "MB", {OURS: [growth / 1e6]}),
+        Row(f"Longest wait under a {limit * 1e3:g} ms limit", "ms", {OURS: [max(waits) * 1e3]}),
+        Row("Memory growth", "MB", {OURS: [growth / 1e6]}),
     )
+    return [served, *printed(*details)]

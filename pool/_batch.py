@@ -12,6 +12,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
+import anyio.lowlevel
 
 from . import _verdicts, _wire
 from ._call import Call
@@ -43,6 +44,9 @@ class _Chunk(Call):
     __slots__ = ("batch", "size")
     batch: Batch
     size: int
+
+    def is_awaited(self) -> bool:
+        return self.batch._reader is not None
 
     def deliver(self) -> None:
         self.batch._finished(self)
@@ -119,6 +123,7 @@ class Batch:
         if self._entered:
             raise RuntimeError("An imap can be entered only once")
         driver: Driver = self._pool._open()
+        await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver, self._entered = driver, True
         driver.scheduler.holds += not self._lazy
         if self._async_source is not None:

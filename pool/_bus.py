@@ -130,26 +130,28 @@ class Bus:
             return
         subscription.backlog.append(work)
         if subscription not in self._draining:
-            cancel = loop.spawn(lambda: self._drain(subscription))
+
+            def drained() -> None:
+                if self._draining.get(subscription) is cancel:
+                    self._stop(subscription)
+
+            cancel = loop.spawn(lambda: self._drain(subscription, drained), then=drained)
             if cancel is nothing:
                 self.dropped += subscription.drop_backlog()
             else:
                 self._draining[subscription] = cancel
 
-    async def _drain(self, subscription: _Subscription) -> None:
+    async def _drain(self, subscription: _Subscription, stop: Callback) -> None:
         _serving.set(subscription)
-        cancel = self._draining.get(subscription)
-        try:
-            while subscription.backlog:
-                try:
-                    await subscription.backlog.popleft()
-                except BaseException as error:
-                    if _ends_this_task(error):
-                        raise
-                    self._failed(subscription)
-        finally:
-            if self._draining.get(subscription) is cancel:
-                self._stop(subscription)
+        while subscription.backlog:
+            try:
+                await subscription.backlog.popleft()
+            except BaseException as error:
+                if _ends_this_task(error):
+                    raise
+                self._failed(subscription)
+        # At once: an event that came before the task's `then` would be dropped with the backlog.
+        stop()
 
     def _stop(self, subscription: _Subscription) -> None:
         self._draining.pop(subscription, None)

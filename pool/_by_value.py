@@ -114,6 +114,9 @@ class Lender(ByValue):
         if parts is NotImplemented or len(parts) < 3:
             return parts
         make, args, state, _, _, set_state = parts
+        # pydantic keeps every local of the function that defined a model, for a rebuild.
+        if state[0].get("__pydantic_complete__") and "__pydantic_parent_namespace__" in state[0]:
+            state[0]["__pydantic_parent_namespace__"] = None
         return _borrow, (_lend(cls), make, args), (set_state, state), None, None, _fill_class
 
     def _reduce_function(self, fn: FunctionType) -> Any:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 next_id = itertools.count(1).__next__
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Call(Task):
     kind: int = _wire.CALL
     fn: Any = None
@@ -30,6 +30,9 @@ class Call(Task):
     def may_start(self) -> bool:
         """Asked once, before the task is packed."""
         return True
+
+    def is_awaited(self) -> bool:
+        return self.waiter is not None and not self.waiter.done()
 
     def add_item(self, item: Message, cost: float) -> None:
         raise _wire.WireError("an item for a task that is no stream")

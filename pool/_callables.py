@@ -102,6 +102,24 @@ class Callables:
             return blob
         return self._cache_by_value(fn) or (_MARK, fn)
 
+    def unpicklable_global(self, fn: Any) -> str | None:
+        """For an error's message: the global that keeps a function from crossing by value."""
+        pending, seen = [getattr(fn, "func", fn)], set()
+        while pending:
+            user = pending.pop()
+            if type(user) is not FunctionType or user in seen or self._lender.by_reference(user):
+                continue
+            seen.add(user)
+            for name in _global_names(user.__code__):
+                if type(value := user.__globals__.get(name)) is FunctionType:
+                    pending.append(value)
+                    continue
+                try:
+                    self._packer.pack(value)
+                except Exception:
+                    return f"{name!r}, which {user.__qualname__} uses"
+        return None
+
     def _cache_by_value(self, fn: FunctionType) -> bytes | None:
         """Only a function that reaches nothing mutable can be known to be unchanged."""
         reach, blob = _Reach(fn), None

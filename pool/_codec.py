@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from contextvars import ContextVar
 
@@ -64,6 +65,7 @@ class Delivery:
         self.size = int.from_bytes(body[:8])
         self._arrays = [int.from_bytes(body[at : at + 8]) for at in range(8, len(body), 8)]
         self._landing = landing
+        self._pid = os.getpid()
         self._files = files
         self._complete = len(files) == expected
 
@@ -77,7 +79,7 @@ class Delivery:
             return load(reader, buffers=[self._read_array(reader, n) for n in self._arrays])
         finally:
             _attachments.reset(token)
-            _segments.release(files)
+            self._release(files)
 
     def _read_array(self, reader: _segments.SegmentReader, size: int) -> memoryview:
         if not _OUT_OF_BAND <= size <= reader.remaining:
@@ -86,7 +88,11 @@ class Delivery:
 
     def discard(self) -> None:
         files, self._files = self._files, []
-        _segments.release(files)
+        self._release(files)
+
+    def _release(self, files: list[Descriptor]) -> None:
+        if self._pid == os.getpid():  # As for a `Letter`.
+            _segments.release(files)
 
 
 class _Pickler(Pickler):
@@ -101,7 +107,13 @@ class _Pickler(Pickler):
         super().__init__(self, 5, buffer_callback=self._keep_in_band)
 
     def _keep_in_band(self, buffer: Any) -> bool:
-        if len(buffer.raw()) < _OUT_OF_BAND or not self.packer.local:
+        view = buffer.raw()
+        # A reducer that passes these two gets the same type back only from the stream.
+        if (
+            len(view) < _OUT_OF_BAND
+            or type(view.obj) in (bytes, bytearray)
+            or not self.packer.local
+        ):
             return True
         self.arrays.append(buffer)
         return False

@@ -83,9 +83,9 @@ class Connection:
         under_way = call.id in self._copying
         self._copying[call.id] = True
         if not under_way:
-            store = functools.partial(parcel.store, self._driver.segments)
+            store = functools.partial(parcel.store, self._driver.transfers.segments)
             then = functools.partial(self._stored, call, parcel)
-            self._driver.copy(store, then, threaded=parcel.size >= LARGE)
+            self._driver.transfers.copy(store, then, threaded=parcel.size >= LARGE)
 
     def send(self, call: Call, body: bytes, fds: int) -> None:
         self._tickets.append(TICKET.pack(call.id, call.start_by))
@@ -104,7 +104,7 @@ class Connection:
         return True
 
     def _open_mailbox(self) -> Mailbox:
-        self._driver.note_copy()
+        self._driver.transfers.note_use()
         if self._mailbox is None:
             self._mailbox = self.link.mailbox()
         return self._mailbox
@@ -134,13 +134,15 @@ class Connection:
         mailbox = self._mailbox
         return self._segment_size + (mailbox.nbytes if mailbox else 0)
 
-    def trim(self) -> None:
-        """Give back shared memory. Some may be in use, and stay."""
+    def trim(self) -> bool:
+        """Give back memory that is kept for reuse. False if some may be in use, and so stays."""
         if self._segment_size or self._was_sent_segments:
-            self._segment_size, self._was_sent_segments = 0, False
+            self._segment_size = 0
+            self._was_sent_segments = self._was_sent_segments and bool(self.slot.tasks)
             self.control(_wire.TRIM)
         if self._mailbox is not None and not self.slot.tasks:
             self._mailbox.trim()
+        return not (self.shared_bytes or self._was_sent_segments)
 
     def flush(self, settings: object, path: list[str]) -> None:
         frames = self._frames
@@ -167,8 +169,8 @@ class Connection:
 
     # From the worker
 
-    def spawned(self, pid: int) -> None:
-        self.slot.pid = pid
+    def spawned(self, pid: int, node: str | None = None) -> None:
+        self.slot.pid, self.slot.node = pid, node
 
     def received(self, data: bytes) -> None:
         if self._broken:
@@ -187,7 +189,9 @@ class Connection:
                 call.cpu = cpu
                 try:
                     value = loads(body) if call.outcome is None else None
-                except (Exception, SystemExit) as error:
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
                     failure = SerializationError.about("result", "unpickled", error)
                     done(slot, call, "error", failure, ended, duration, now)
                 else:
@@ -226,7 +230,9 @@ class Connection:
             outcome, value = result.load() if here else (None, None)
             self._scheduler.done(slot, call, outcome, value, a, duration, now)
             if call.outcome is None:
-                driver.copy(result.load, functools.partial(self._loaded, call), threaded=True)
+                driver.transfers.copy(
+                    result.load, functools.partial(self._loaded, call), threaded=True
+                )
             else:
                 result.discard()
         elif kind == _wire.ERROR:
@@ -258,10 +264,13 @@ class Connection:
         if not fds:
             return Message(body)
         if fds == _wire.IN_MAILBOX:
-            return Message(self._open_mailbox().collect())
-        delivery = Delivery(body, self.link.receive_files(fds), fds, self._driver.landing)
+            try:
+                return Message(self._open_mailbox().collect())
+            except OSError:  # Mapping it takes a descriptor. Without one, only this call fails.
+                return Message(Delivery(body, [], fds, self._driver.transfers.landing))
+        delivery = Delivery(body, self.link.receive_files(fds), fds, self._driver.transfers.landing)
         self._segment_size = max(self._segment_size, delivery.size)
-        self._driver.note_copy()
+        self._driver.transfers.note_use()
         return Message(delivery)
 
     def _loaded(self, call: Call, loaded: Any) -> None:

@@ -120,7 +120,7 @@ class DaskLink:
             elif name == "memory":
                 self._memory = args[0]
             elif name == "spawned":
-                self._sink.spawned(*args)
+                self._sink.spawned(args[0], self._session.address)
             elif name == "dumped":
                 self._sink.dumped(*args)
             elif name == "displaced":
@@ -204,6 +204,10 @@ class Session:
                 self._node.shun()
             if self._missed * self._beat > self._nodes.timeout:
                 self.end(self._lose(f"was silent for node_timeout={self._nodes.timeout:g} s"))
+
+    @property
+    def address(self) -> str | None:
+        return self._node.address if self._node else None
 
     def _lose(self, how: str) -> Death:
         assert self._node is not None

@@ -113,7 +113,7 @@ class Relay:
         if self._link is not None:
             self._link.abandon()
 
-    def spawned(self, pid: int) -> None:
+    def spawned(self, pid: int, node: str | None = None) -> None:
         self.channel.send("spawned", pid)
 
     def received(self, data: bytes) -> None:

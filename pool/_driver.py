@@ -10,9 +10,8 @@ import functools
 import multiprocessing
 import os
 import sys
-import threading
-from collections import deque
-from collections.abc import Callable, Collection
+import weakref
+from collections.abc import Collection
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
@@ -24,39 +23,50 @@ from ._codec import LARGE, Packer, Parcel, dumps, loads, size_of
 from ._connection import Connection, Stillborn
 from ._errors import SerializationError, TaskCancelled
 from ._inspect import StackRequests
-from ._landing import Landing
 from ._launcher import Death, Link
 from ._local_command import import_path
 from ._loop import Callback, Loop, Waiter, nothing, wake
 from ._process import over_memory_limit
+from ._readers import Readers
 from ._records import Outbox, Slot, Task
 from ._scheduler import Scheduler
-from ._segments import Segments
 from ._stats import PoolState
+from ._transfers import Transfers
 from ._wire import NEVER
 
 if TYPE_CHECKING:
     from ._pool import Pool
 
 PULSE = 0.2
-TRIM_AFTER = 2.0  # Shared memory is given back when nothing large has crossed for this long.
+
+_drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
+
+
+def _disown_after_fork() -> None:
+    for driver in _drivers:
+        driver.forked = True
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 class Driver:
     def __init__(self, pool: Pool, loop: Loop) -> None:
         self.loop = loop
-        self.pid = os.getpid()
+        self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
+        _drivers.add(self)
         self.ended = False
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
         self.stacks = StackRequests(loop)
+        self.readers = Readers()
         self._pool = pool
         self._config = config = pool._config
         self._bus = pool._bus
         self._outbox = Outbox(self._bus.wanted)
         self.scheduler = Scheduler(config.rules, self, self._outbox, pool._totals)
-        self.segments = Segments(count=config.rules.size)
-        self.landing = Landing(count=2 * config.rules.size)
+        self.transfers = Transfers(config.rules.size, loop, self.settle)
         self._lender = Lender()
         self._packer = Packer(config.launcher.local, self._lender)
         self._callables = Callables(self._packer, self._lender)
@@ -67,9 +77,6 @@ class Driver:
         self._timer_at = NEVER
         self._cancel_timer: Callback = nothing
         self._cancel_pulse: Callback = nothing
-        self._copies: set[threading.Thread] = set()
-        self._sequels: deque[Callback] = deque()
-        self._trim_at = NEVER
         self._watchers: list[Waiter] = []
 
     def _pack_initializer(self) -> bytes | None:
@@ -87,8 +94,10 @@ class Driver:
         part = "argument"
         try:
             self._packer.pack(fn)
-        except Exception:
+        except BaseException:
             part = "callable"
+            if culprit := self._callables.unpicklable_global(fn):
+                whose = f"{whose} global {culprit}, and so its"
         return SerializationError.about(part, "pickled", error, whose)
 
     # The pool's side
@@ -151,9 +160,7 @@ class Driver:
         self.scheduler.destroy(monotonic())
         for connection in list(self.connections.values()):
             self._abandon_worker(connection)
-        for thread in self._copies:
-            thread.join(1)
-        self._copies.clear()
+        self.transfers.abandon()
         self.settle()
         self._bus.cancel_listeners()
 
@@ -170,13 +177,13 @@ class Driver:
 
         The wait lets one write carry the next tasks of all the callers that a `burst` woke.
         """
-        if self._settling or self.ended:
+        if self._settling or self.ended or self.forked:
             return
         scheduler, outbox = self.scheduler, self._outbox
-        while outbox.items or self._sequels:
+        while outbox.items or self.transfers.sequels:
             self._publish()
-            if self._sequels:
-                self._sequels.popleft()()
+            if self.transfers.sequels:
+                self.transfers.sequels.popleft()()
         if scheduler.closing:
             self._wind_down()
         if not self._turn_due:
@@ -231,11 +238,11 @@ class Driver:
         return call.outcome == "ok" or call.name in self._pool._totals.names
 
     def _turn(self) -> None:
-        if self.ended:
+        if self.ended or self.forked:
             return
         self.scheduler.balance(monotonic())
         self._flush()
-        more = bool(self._outbox.items or self._sequels)
+        more = bool(self._outbox.items or self.transfers.sequels)
         self.settle()
         self._turn_due = False
         if more:
@@ -252,6 +259,8 @@ class Driver:
             unflushed.popitem()[0].flush(settings, self._path)
 
     def _tick(self) -> None:
+        if self.forked:
+            return
         self._timer_at = NEVER
         self._flush()
         now = monotonic()
@@ -264,78 +273,38 @@ class Driver:
         self.settle()
 
     def _pulse(self) -> None:
+        if self.forked:
+            return
         for connection in list(self.connections.values()):
             if self._packer.local:
                 connection.check_for_silence()
             if connection.slot in self.scheduler.fleet.free and not connection.slot.tasks:
                 connection.link.rest()
-        if monotonic() >= self._trim_at:
-            self._trim()
+        if self.readers.of and (stuck := self.readers.deadlocked(self.scheduler)):
+            error = _verdicts.deadlocked(self._config.rules, stuck)
+            self.scheduler.finish(stuck, "error", error, monotonic())
+            self.settle()
+        if monotonic() >= self.transfers.trim_at:
+            self.transfers.trim(self.connections.values())
         if observer := self._pool._observer:
             self._guard(observer.pulse)
         busy = self.scheduler.unfinished or any(slot.tasks for slot in self.connections)
-        self._pulsing = bool(busy or self._trim_at < NEVER) and not self.ended
+        self._pulsing = bool(busy or self.transfers.trim_at < NEVER) and not self.ended
         if self._pulsing:
             self._cancel_pulse = self.loop.call_later(PULSE, self._pulse)
 
     def _wind_down(self) -> None:
         self.scheduler.wind_down(monotonic())
-        if self.scheduler.fleet.gone and not self._copies:
+        if self.scheduler.fleet.gone and not self.transfers.threads:
             self.ended = self._turn_due = self._pulsing = True
             self._timer_at = -NEVER
             self._cancel_timer()
             self._cancel_pulse()
-            self._trim()
+            self.transfers.trim(self.connections.values())
             self._outbox.emit(events.PoolClosed)
             self._publish()
             self._notify()
             self.loop.on_end(None)
-
-    # Large copies
-
-    def copy(self, work: Callable[[], Any], then: Callable[[Any], None], threaded: bool) -> None:
-        """Call `then` on the loop, later, with what `work` returns or raises."""
-
-        def attempt() -> Any:
-            try:
-                return work()
-            except BaseException as error:
-                return error
-
-        def finish(results: list[Any]) -> None:
-            if thread in self._copies:
-                thread.join()
-                self._copies.remove(thread)
-            then(results.pop())
-            self.settle()
-
-        def run() -> None:
-            # In a list, so that no handle or frame outlives the value's delivery with it.
-            self.loop.call_from_thread(functools.partial(finish, [attempt()]))
-
-        self.note_copy()
-        thread = None
-        if threaded:
-            thread = threading.Thread(target=run, name="glasspool-copy", daemon=True)
-            try:
-                thread.start()
-                self._copies.add(thread)
-                return
-            except RuntimeError:
-                pass  # No threads are to be had, as at interpreter exit.
-        self._sequels.append(functools.partial(then, attempt()))
-
-    def note_copy(self) -> None:
-        self._trim_at = monotonic() + TRIM_AFTER
-
-    def _trim(self) -> None:
-        self._trim_at = NEVER
-        self.segments.trim()
-        self.landing.trim()
-        for connection in self.connections.values():
-            connection.trim()
-            if connection.shared_bytes or connection.slot.tasks:
-                self.note_copy()
 
     # From connections
 
@@ -387,6 +356,7 @@ class Driver:
             "initializer": self._initializer,
             "concurrency": config.rules.concurrency,
             "memory_is_limited": config.spec.memory_limit is not None,
+            "argv": [str(arg) for arg in sys.argv] if config.launcher.local else [""],
             "local": config.launcher.local,
             # As in multiprocessing's own children, so that a manager's proxies work.
             "authkey": config.launcher.local and bytes(multiprocessing.current_process().authkey),
@@ -416,7 +386,9 @@ class Driver:
         try:
             target = self._callables.target(call.fn)
             call.packed = packed = self._packer.pack((call.args, call.context, target))
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             return "error", self._blame(call.fn, error)
         if type(packed) is not bytes or len(packed) >= LARGE:
             call.bulky, call.large = True, size_of(packed) >= LARGE

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+_ADVICE = {
+    "'generator'": "To get a generator's items, run it with pool.stream().",
+    "No module named": "The module must be importable on both sides, and on every Dask node.",
+    "memoryview": "Pass bytes, or the SharedBuffer itself instead of its view.",
+    "SharedBuffer": "See docs/buffers.md.",
+}
+
 
 class PoolError(Exception):
     """Base of the pool's own errors, as opposed to those that a task raised."""
@@ -91,10 +98,14 @@ class SerializationError(PoolError):
     def about(
         cls, part: str, verb: str, error: BaseException, whose: str = "task's"
     ) -> SerializationError:
+        advice = next(
+            (text for clue, text in _ADVICE.items() if clue in safe_str(error)),
+            "Build what cannot be pickled in the task or the initializer. Code in an importable "
+            "module crosses by name, without the objects that it uses.",
+        )
         problem = cls(
             f"The {whose} {part} cannot be {verb}: {type(error).__name__}: {safe_str(error)}. "
-            "Only what pickle or cloudpickle can carry crosses between processes; build "
-            "anything else in the task or the initializer.",
+            + advice,
             part=part,
         )
         problem.__cause__ = error

@@ -68,7 +68,9 @@ class Fleet:
 
     def start(self, now: float) -> None:
         for slot in self.slots[: self._rules.min_size]:
-            self._spawn(slot, now)
+            # A listener of `pool:started` may have got here first, through an eager task.
+            if slot.state is State.EMPTY and not self.closed:
+                self._spawn(slot, now)
 
     def grow(self, waiting: int, now: float) -> None:
         counts = self.counts

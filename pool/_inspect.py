@@ -68,8 +68,10 @@ def _worker(slot: Slot, closed: bool, now: float) -> WorkerStats | None:
         state = "stopping"
     for task in tasks:
         if (started := task.started) is not None:
-            return WorkerStats(slot.index, slot.pid, state, task.name, max(now - started, 0))
-    return WorkerStats(slot.index, slot.pid, state, None, None)
+            return WorkerStats(
+                slot.index, slot.pid, state, task.name, max(now - started, 0), slot.node
+            )
+    return WorkerStats(slot.index, slot.pid, state, None, None, slot.node)
 
 
 class StackRequests:

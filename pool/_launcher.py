@@ -41,8 +41,8 @@ class Death:
 class Sink(Protocol):
     """What a link tells the pool."""
 
-    def spawned(self, pid: int) -> None:
-        """The process exists. Comes before any data."""
+    def spawned(self, pid: int, node: str | None = None) -> None:
+        """The process exists, here or on the machine that `node` names. Comes before any data."""
 
     def received(self, data: bytes) -> None:
         """The worker wrote this."""

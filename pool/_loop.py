@@ -22,6 +22,10 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 _A_DAY = 86400.0
 
 
+def nothing() -> None:
+    pass
+
+
 class Waiter(Protocol):
     """The part of `asyncio.Future` that wakes one task."""
 
@@ -37,6 +41,7 @@ class Loop(Protocol):
 
     def is_current(self) -> bool: ...
     def is_running(self) -> bool: ...
+    def current_task(self) -> object: ...
     def watch(self, fd: int, callback: Callback, write: bool = False) -> None: ...
     def unwatch(self, fd: int, write: bool = False) -> None: ...
     def call_soon(self, callback: Callback) -> None: ...
@@ -46,8 +51,10 @@ class Loop(Protocol):
     def call_later(self, delay: float, callback: Callback) -> Callback:
         """Returns the function that cancels it."""
 
-    def spawn(self, work: Work, context: Context | None = None) -> Callback:
-        """Returns the function that cancels it."""
+    def spawn(
+        self, work: Work, context: Context | None = None, then: Callback = nothing
+    ) -> Callback:
+        """Returns the function that cancels it. `then` is called even if `work` never began."""
 
     def on_end(self, callback: Callback | None) -> None:
         """Set, or with None clear, what is called if the event loop ends."""
@@ -65,10 +72,6 @@ def current_loop() -> Loop:
         raise RuntimeError(
             "A Pool runs on asyncio or trio. From synchronous code, use glasspool.Executor."
         ) from None
-
-
-def nothing() -> None:
-    pass
 
 
 def wake(waiter: Waiter) -> None:
@@ -106,6 +109,9 @@ class AsyncioLoop:
     def is_running(self) -> bool:
         return self._loop.is_running()
 
+    def current_task(self) -> object:
+        return asyncio.current_task()
+
     def watch(self, fd: int, callback: Callback, write: bool = False) -> None:
         if not self._ended:
             Context().run(self._loop.add_writer if write else self._loop.add_reader, fd, callback)
@@ -130,12 +136,15 @@ class AsyncioLoop:
             return nothing
         return self._loop.call_later(min(delay, _A_DAY), callback, context=self._context).cancel
 
-    def spawn(self, work: Work, context: Context | None = None) -> Callback:
+    def spawn(
+        self, work: Work, context: Context | None = None, then: Callback = nothing
+    ) -> Callback:
         if self._ended:
             return nothing
         task = asyncio.Task(work(), loop=self._loop, context=context or Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: then())
         return task.cancel
 
     def on_end(self, callback: Callback | None) -> None:

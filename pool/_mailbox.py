@@ -6,6 +6,7 @@ how long its message is; the receiver sets that to zero when it has finished rea
 
 from __future__ import annotations
 
+import mmap
 import os
 
 from ._codec import LARGE, loads
@@ -34,6 +35,7 @@ class Letter:
         self.size = header[_LENGTH]
         self._header: memoryview | None = header
         self._data = data[: self.size]
+        self._pid = os.getpid()
 
     def load(self) -> Any:
         try:
@@ -42,7 +44,8 @@ class Letter:
             self.discard()
 
     def discard(self) -> None:
-        if self._header is not None:
+        # A fork has only a copy of the letter, which its parent may not have read yet.
+        if self._header is not None and self._pid == os.getpid():
             self._header[_LENGTH] = 0
             self._header = None
 
@@ -51,8 +54,6 @@ class Mailbox:
     """One side's view. Calls to `post` must not overlap."""
 
     def __init__(self, fd: int, side: int) -> None:
-        import mmap
-
         self._fd = fd
         self._side = side
         memory = memoryview(mmap.mmap(fd, 2 * _BOX))

@@ -149,7 +149,12 @@ def configure(
 def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
     if module is None:
         return None, False
-    _require("module", module, isinstance(module, str | os.PathLike), "a dotted name or a Path")
+    _require(
+        "module",
+        module,
+        isinstance(module, str | os.PathLike),
+        "a dotted name or a Path (size= sets the number of workers)",
+    )
     if isinstance(module, os.PathLike) or module.endswith(".py") or os.sep in module:
         if not os.path.isfile(path := os.path.abspath(os.path.expanduser(module))):
             raise ValueError(f"module must be a dotted name or a file, and {path} is no file")

@@ -15,9 +15,20 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
 from types import TracebackType
-from typing import Any, Literal, Self, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    Self,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from . import _verdicts
 from ._batch import Batch, Progress
@@ -129,8 +140,14 @@ class Pool(Emitter):
         if priority:
             call.priority = whole("priority", priority)
         driver = self._driver
-        if driver is None or driver.scheduler.closing or not driver.loop.is_current():
+        if (
+            driver is None
+            or driver.scheduler.closing
+            or driver.forked
+            or not driver.loop.is_current()
+        ):
             driver = self._open()
+        await checkpoint_if_cancelled()
         self._identify(call)
         driver.scheduler.submit(call, monotonic())
         driver.settle()
@@ -165,6 +182,8 @@ class Pool(Emitter):
     def _identify(self, call: Call) -> None:
         """The last step before submitting, in the caller's context."""
         call.id = next_id()
+        if (driver := self._driver) is not None and driver.readers.of:
+            driver.readers.note(call, driver.loop.current_task())
         if self._observer is not None:
             try:
                 call.context = self._observer.context(call.name, call.id)
@@ -306,12 +325,18 @@ class Pool(Emitter):
 
     # Starting and ending
 
+    def _node_of(self, worker: int | None) -> str | None:
+        """Where a slot's latest worker ran, if not on this machine."""
+        if self._driver is None or worker is None:
+            return None
+        return self._driver.scheduler.fleet.slots[worker].node
+
     def _current(self) -> Driver | None:
         """The run in progress on this event loop, if there is one."""
         driver = self._driver
         if driver is None or driver.ended:
             return None
-        if driver.pid != os.getpid():
+        if driver.forked:
             raise PoolError(
                 f"Pool {self.name!r} was started before this process was forked, and its workers "
                 "belong to the parent. Construct it at import, but start it after the fork."
@@ -381,6 +406,13 @@ class Pool(Emitter):
                 await driver.changed()
         await self._bus.flush(driver.loop)
 
+    if not TYPE_CHECKING:
+
+        def __enter__(self):
+            raise TypeError("Use `async with` on a Pool, or glasspool.Executor in synchronous code")
+
+        __exit__ = None
+
     async def __aenter__(self) -> Self:
         was_running = self._current() is not None
         try:
@@ -407,7 +439,7 @@ class Pool(Emitter):
     def stats(self) -> PoolStats:
         """A frozen snapshot. Safe from any thread."""
         driver = self._driver
-        if driver is None or driver.ended or driver.pid != os.getpid():
+        if driver is None or driver.ended or driver.forked:
             return snapshot("closed" if self._closed else "new", self.size, self._totals, None)
         return snapshot(driver.state, self.size, self._totals, driver.scheduler)
 

@@ -83,6 +83,7 @@ class Slot:
         self.index = index
         self.state = State.EMPTY
         self.pid: int | None = None
+        self.node: str | None = None  # Of its latest worker, so that a death can be placed.
         self.since = 0.0  # When it entered its state.
         self.deadline = NEVER
         # In the order in which the worker takes them.

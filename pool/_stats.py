@@ -18,6 +18,7 @@ class WorkerStats:
     state: WorkerState
     task: str | None
     running_for: float | None
+    node: str | None = None  # If it is on another machine.
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
+from anyio.lowlevel import checkpoint_if_cancelled
+
 from . import _wire
 from ._call import Call
 from ._codec import LARGE
@@ -40,10 +42,14 @@ class Stream(Call):
         else:
             item.discard()
 
+    def is_paused(self) -> bool:
+        return self._freed + sum(cost for _, cost in self._items) >= _wire.STREAM_WINDOW
+
     async def __aenter__(self) -> Self:
         if self._driver is not None:
             raise RuntimeError("A stream can be entered only once")
         driver = self._driver = self._pool._open()
+        await checkpoint_if_cancelled()
         self._pool._identify(self)
         driver.scheduler.submit(self, monotonic())
         driver.settle()
@@ -51,6 +57,7 @@ class Stream(Call):
             await driver.loop.checkpoint()
             raise self.value
         self._inside = True
+        driver.readers.enter(self, driver.loop.current_task())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -59,6 +66,7 @@ class Stream(Call):
 
     def _stop(self, error: BaseException | None) -> None:
         assert self._driver is not None
+        self._driver.readers.leave(self)
         while self._items:
             self._items.popleft()[0].discard()
         self._loading, self._loaded = False, None
@@ -80,7 +88,7 @@ class Stream(Call):
                 (outcome, value), self._loaded = self._loaded, None
                 break
             if self._loading or not (self._items or self.delivered):
-                if self.waiter is not None and not self.waiter.done():
+                if self.is_awaited():
                     raise RuntimeError("Another task is already reading this stream")
                 self.waiter = driver.loop.waiter()
                 await self.waiter
@@ -92,9 +100,11 @@ class Stream(Call):
                     self._freed = 0.0
                 if item.size < LARGE or driver.ended:
                     outcome, value = item.load()
+                    if driver.ended:
+                        driver.transfers.landing.trim()
                     break
                 self._loading = True
-                driver.copy(item.load, self._keep, threaded=True)
+                driver.transfers.copy(item.load, self._keep, threaded=True)
                 driver.settle()
             else:
                 error, self.value = self.value, None

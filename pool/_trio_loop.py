@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any
@@ -47,7 +46,6 @@ class _Waiter:
 class TrioLoop:
     def __init__(self) -> None:
         self._token = lowlevel.current_trio_token()
-        self._pid = os.getpid()  # Unlike asyncio, trio does not forget its loop in a fork.
         self._watchers: dict[tuple[int, bool], Callback] = {}
         self._soon: list[Callback] = []
         self._idle = _Waiter()
@@ -57,12 +55,15 @@ class TrioLoop:
 
     def is_current(self) -> bool:
         try:
-            return lowlevel.current_trio_token() is self._token and os.getpid() == self._pid
+            return lowlevel.current_trio_token() is self._token
         except RuntimeError:
             return False
 
     def is_running(self) -> bool:
         return not self._ended
+
+    def current_task(self) -> object:
+        return lowlevel.current_task()
 
     def watch(self, fd: int, callback: Callback, write: bool = False) -> None:
         wait = lowlevel.wait_writable if write else lowlevel.wait_readable
@@ -112,12 +113,17 @@ class TrioLoop:
         cancel_task = self.spawn(wait)
         return cancel
 
-    def spawn(self, work: Work, context: Context | None = None) -> Callback:
+    def spawn(
+        self, work: Work, context: Context | None = None, then: Callback = nothing
+    ) -> Callback:
         scope = trio.CancelScope()
 
         async def run() -> None:
-            with scope:
-                await work()
+            try:
+                with scope:
+                    await work()
+            finally:
+                then()
 
         if self._ended:
             return nothing

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ._errors import (
     PoolClosedError,
+    PoolError,
     QueueFullError,
     QueueWaitError,
     RejectedError,
@@ -78,6 +79,14 @@ def _crash_error(message: str, death: Death) -> WorkerCrashError:
         exit_code=death.exit_code,
         signal=death.signal,
         stack=death.stack,
+    )
+
+
+def deadlocked(rules: Rules, task: Task) -> PoolError:
+    return PoolError(
+        f"{task.name} could never start: every worker of pool {rules.name!r} is running a stream "
+        "that is paused until this caller reads on. Raise size, set concurrency=2, or use "
+        "another pool for the work on each item."
     )
 
 

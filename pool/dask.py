@@ -50,4 +50,7 @@ class DaskLauncher:
 
     def _require_running(self) -> None:
         if (status := self._client.status) != "running":
-            raise PoolError(f"the Dask client is {status}, and a pool needs one that is running")
+            raise PoolError(
+                f"the Dask client is {status}, and a pool needs one that is running; after a "
+                "long loss of its scheduler, that takes a new client and pool"
+            )

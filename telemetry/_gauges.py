@@ -26,7 +26,9 @@ def set_gauges(families: Families, name: str, pools: list[Pool]) -> None:
     ratios = [min(n / most, 1) for n, most in zip(backlogs, capacities, strict=True) if most]
     limits = [pool._config.spec.memory_limit or inf for pool, _ in live]
     starts = [now - worker.running_for for worker in workers if worker.running_for is not None]
-    shared = [driver.segments.nbytes for driver in drivers] + [c.shared_bytes for c in connections]
+    shared = [driver.transfers.segments.nbytes for driver in drivers] + [
+        c.shared_bytes for c in connections
+    ]
 
     for state in _STATES:
         families.workers.labels(name, state).set(sum(w.state == state for w in workers))

@@ -49,13 +49,16 @@ class Logs:
             level, f"Pool %r: {message}", self._name, *args, extra={"glasspool_pool": self._name}
         )
 
+    def _worker(self, index: int, pid: int | None) -> str:
+        node = self._pool._node_of(index) if pid else None
+        return f"worker {index} (pid {pid}{f' on {node}' if node else ''})"
+
     def _crashed(self, event: events.WorkerCrash) -> None:
         how = event.signal or (event.exit_code is not None and f"code {event.exit_code}")
         self._write(
             logging.ERROR,
-            "worker %d (pid %s) crashed: %s%s%s%s",
-            event.worker,
-            event.pid,
+            "%s crashed: %s%s%s%s",
+            self._worker(event.worker, event.pid),
             event.cause,
             f", {how}" if how else "",
             f", while running {', '.join(event.tasks)}" if event.tasks else "",
@@ -63,9 +66,9 @@ class Logs:
         )
 
     def _timed_out(self, event: events.WorkerTimeout) -> None:
-        message = "%s timed out after %g s in worker %d (pid %d)%s"
-        details = event.task, event.timeout, event.worker, event.pid, _with_stack(event.stack)
-        self._write(logging.WARNING, message, *details)
+        message = "%s timed out after %g s in %s%s"
+        worker, stack = self._worker(event.worker, event.pid), _with_stack(event.stack)
+        self._write(logging.WARNING, message, event.task, event.timeout, worker, stack)
 
     def _dead(self, event: events.WorkerDead) -> None:
         driver = self._pool._driver
@@ -101,8 +104,9 @@ class Logs:
             for task_id, (connection, name) in new.items():
                 slot = connection.slot
                 stack = _with_stack(stacks.get(slot, {}).get(task_id))
-                message = "%s is still running after %g s in worker %d (pid %s)%s"
-                self._write(logging.WARNING, message, name, SLOW_AFTER, slot.index, slot.pid, stack)
+                message = "%s is still running after %g s in %s%s"
+                worker = self._worker(slot.index, slot.pid)
+                self._write(logging.WARNING, message, name, SLOW_AFTER, worker, stack)
 
         if new:
             driver.loop.spawn(report)

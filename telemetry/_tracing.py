@@ -71,6 +71,8 @@ class Tracing:
             attributes["code.function.name"] = UNKNOWN
         if event.pid is not None:
             attributes["glasspool.worker.pid"] = event.pid
+            if node := self._pool._node_of(event.worker):
+                attributes["glasspool.worker.node"] = node
         if error := event.error:
             attributes["error.type"] = error.type_name
             if error.reason:

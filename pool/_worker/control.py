@@ -100,6 +100,20 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _awaited(awaitable: object) -> Iterator[FrameType]:
-    while frame := getattr(awaitable, "cr_frame", None) or getattr(awaitable, "gi_frame", None):
-        yield frame
-        awaitable = getattr(awaitable, "cr_await", None) or getattr(awaitable, "gi_yieldfrom", None)
+    while awaitable is not None:
+        if type(awaitable).__name__ == "async_generator_asend":
+            import gc
+
+            # A step of an async generator has no attribute that leads to the generator.
+            awaitable = gc.get_referents(awaitable)[0]
+        for frame, inner in (
+            ("cr_frame", "cr_await"),
+            ("gi_frame", "gi_yieldfrom"),
+            ("ag_frame", "ag_await"),
+        ):
+            if found := getattr(awaitable, frame, None):
+                yield found
+                awaitable = getattr(awaitable, inner)
+                break
+        else:
+            return

@@ -36,6 +36,7 @@ class Worker:
         sys.meta_path.insert(0, ImportWatch(control))
 
     def start(self) -> None:
+        sys.argv[:] = self._config["argv"]
         self._configure(self._config["settings"])
         if key := self._config["authkey"]:
             after_import(

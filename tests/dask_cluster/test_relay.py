@@ -127,6 +127,9 @@ async def test_metrics_spans_and_memory_readings_come_through(make_pool):
     assert max(sample.value for sample in samples if "memory" in sample.name) > 1 << 20
     assert any(sample.labels.get("outcome") == "ok" and sample.value == 1 for sample in samples)
     assert any(pid in span.attributes.values() for span in exporter.get_finished_spans())
+    node = exporter.get_finished_spans()[-1].attributes["glasspool.worker.node"]
+    assert node.startswith("tcp://127.0.0.1:")
+    assert node in {worker.node for worker in pool.stats().workers}
 
 
 def flood(progress, count, size):

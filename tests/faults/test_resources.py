@@ -189,7 +189,7 @@ async def test_an_idle_pool_gives_its_shared_memory_back(subject, monkeypatch):
             sizes.append(0 if status.st_nlink else status.st_size)
         return sum(sizes)
 
-    monkeypatch.setattr("glasspool._driver.TRIM_AFTER", 0.1)
+    monkeypatch.setattr("glasspool._transfers.TRIM_AFTER", 0.1)
     pool, me = subject(), psutil.Process().pid
     pid, before = await pool.run(os.getpid), shared(me)
     await pool.run(tasks.echo, bytes(20 * MB))

@@ -3,6 +3,7 @@ import pytest
 
 from glasspool import (
     PoolClosedError,
+    PoolError,
     QueueFullError,
     SerializationError,
     TaskTimeoutError,
@@ -168,3 +169,30 @@ async def test_destroy_fails_a_stream_after_the_items_received(make_pool, tmp_pa
             async for number, _ in items:
                 seen.append(number)
     assert seen == list(range(len(seen)))
+
+
+@pytest.mark.parametrize("how", ["run", "map"])
+async def test_a_reader_that_waits_for_the_only_worker_gets_an_error_not_a_hang(make_pool, how):
+    pool = make_pool()
+    async with pool.stream(each, range(1000)) as items:
+        with pytest.raises(PoolError, match="could never start"):
+            await (pool.run(double, 1) if how == "run" else pool.map(double, [1]))
+        assert [item async for item in items] == list(range(1000))
+    assert await pool.run(double, 1) == 2
+
+
+@one_loop
+async def test_other_callers_wait_for_a_paused_stream(make_pool):
+    pool = make_pool()
+    async with anyio.create_task_group() as group, pool.stream(each, range(1000)) as items:
+        group.start_soon(pool.run, double, 1)
+        await until(lambda: items.is_paused() and pool.stats().queued)
+        assert pool._driver.readers.deadlocked(pool._driver.scheduler) is None
+        assert len([item async for item in items]) == 1000
+
+
+@one_loop
+async def test_a_timeout_shows_where_an_async_generator_waits(make_pool):
+    with pytest.raises(TaskTimeoutError) as caught:
+        await read(make_pool().stream(batch_tasks.yields_then_sleeps, timeout=1))
+    assert "await asyncio.sleep(600)" in caught.value.stack

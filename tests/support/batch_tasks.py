@@ -78,3 +78,10 @@ def with_an_unloadable_item():
 class FalsyError(Exception):
     def __len__(self):
         return 0
+
+
+async def yields_then_sleeps():
+    import asyncio
+
+    yield 1
+    await asyncio.sleep(600)

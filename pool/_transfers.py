@@ -1,0 +1,76 @@
+"""Large copies between the pool and its workers, and the memory that is kept for them."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from ._landing import Landing
+from ._loop import Callback, Loop
+from ._segments import Segments
+from ._wire import NEVER
+
+if TYPE_CHECKING:
+    from ._connection import Connection
+
+TRIM_AFTER = 2.0  # Memory is given back when nothing large has crossed for this long.
+
+
+class Transfers:
+    def __init__(self, workers: int, loop: Loop, settle: Callback) -> None:
+        self.segments = Segments(count=workers)
+        self.landing = Landing(count=2 * workers)
+        self.threads: set[threading.Thread] = set()
+        self.sequels: deque[Callback] = deque()  # Of copies made on the spot; `settle` runs them.
+        self.trim_at = NEVER
+        self._loop = loop
+        self._settle = settle
+
+    def copy(self, work: Callable[[], Any], then: Callable[[Any], None], threaded: bool) -> None:
+        """Call `then` on the loop, later, with what `work` returns or raises."""
+
+        def attempt() -> Any:
+            try:
+                return work()
+            except BaseException as error:
+                return error
+
+        def finish(results: list[Any]) -> None:
+            thread.join()
+            self.threads.discard(thread)
+            then(results.pop())
+            self._settle()
+
+        def run() -> None:
+            # In a list, so that no handle or frame outlives the value's delivery with it.
+            self._loop.call_from_thread(functools.partial(finish, [attempt()]))
+
+        self.note_use()
+        if threaded:
+            thread = threading.Thread(target=run, name="glasspool-copy", daemon=True)
+            try:
+                thread.start()
+                self.threads.add(thread)
+                return
+            except RuntimeError:
+                pass  # No threads are to be had, as at interpreter exit.
+        self.sequels.append(functools.partial(then, attempt()))
+
+    def note_use(self) -> None:
+        self.trim_at = monotonic() + TRIM_AFTER
+
+    def trim(self, connections: Iterable[Connection]) -> None:
+        self.trim_at = NEVER
+        self.segments.trim()
+        self.landing.trim()
+        for connection in connections:
+            if not connection.trim():
+                self.note_use()
+
+    def abandon(self) -> None:
+        while self.threads:
+            self.threads.pop().join(1)

@@ -1,0 +1,54 @@
+"""Common mistakes get an error that says what to do."""
+
+import sys
+import threading
+
+import pytest
+
+from glasspool import Pool, SerializationError, SharedBuffer
+from support.batch_tasks import each
+from support.calls import one_loop
+
+pytestmark = pytest.mark.anyio
+
+print_lock = threading.Lock()
+
+
+def helper():
+    return print_lock.locked()
+
+
+def test_a_pool_is_no_synchronous_context_manager():
+    with pytest.raises(TypeError, match="Executor"), Pool():
+        pass
+
+
+def test_a_positional_size_points_to_the_option():
+    with pytest.raises(TypeError, match="size="):
+        Pool(4)
+
+
+@one_loop
+@pytest.mark.local_only
+async def test_what_cannot_cross_is_named_with_its_remedy(make_pool):
+    pool = make_pool()
+    with pytest.raises(SerializationError, match="'print_lock', which helper uses"):
+        await pool.run(lambda: helper())
+    with pytest.raises(SerializationError, match=r"pool\.stream"):
+        await pool.run(each, [1])
+    with pytest.raises(SerializationError, match="SharedBuffer itself"):
+        await pool.run(len, SharedBuffer(1).view)
+
+
+@one_loop
+@pytest.mark.local_only
+async def test_a_local_pydantic_model_does_not_bring_the_locals_around_it(make_pool):
+    from pydantic import BaseModel
+
+    pool = make_pool()
+
+    class Job(BaseModel):
+        x: int
+
+    assert await pool.run(lambda job: job.model_copy(update={"x": 2}), Job(x=1)) == Job(x=2)
+    assert await pool.run(lambda: sys.argv) == sys.argv
