@@ -18,7 +18,7 @@ from glasspool._dask_channel import WINDOW
 from glasspool.dask import DaskLauncher
 from glasspool.telemetry import instrument
 from support import tasks
-from support.calls import calls_to, lines
+from support.calls import calls_to, lines, until
 from support.dask_cluster import LOOPBACK
 from support.programs import ROOT
 
@@ -147,11 +147,12 @@ async def test_a_flood_of_logs_waits_for_a_stalled_pool_and_then_arrives_in_orde
     await pool.ready()
     async with calls_to(pool) as calls:
         call = await calls.run(flood, progress, count, size)
-        written = 0
-        while not written or written < len(lines(progress)):
+        await until(lambda: caplog.records)
+        written = -1
+        while written < len(lines(progress)):
             written = len(lines(progress))
             time.sleep(0.2)  # The stall.
-        assert written * size < 2 * WINDOW
+        assert (written - len(caplog.records)) * size < 2 * WINDOW
         await call
     numbers = [int(r.getMessage().split()[0]) for r in caplog.records if r.name == "flood"]
     caplog.clear()

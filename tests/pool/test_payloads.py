@@ -62,7 +62,7 @@ def make_describe():
             return type(value), [describe(item) for item in items]
         if isinstance(value, np.ndarray):
             content = value.tolist() if value.dtype == object else value.tobytes()
-            flags = value.flags.writeable, value.flags.aligned, np.isfortran(value)
+            flags = value.flags.writeable, value.flags.aligned, value.flags.fnc
             return value.dtype, value.shape, flags, describe(content)
         if isinstance(value, str | bytes | bytearray):
             data = value.encode() if isinstance(value, str) else value
