@@ -63,6 +63,7 @@ async def compare(name, unit, measures, rounds=7, references=()):
         order.append(order.pop(0))
         for contender in order:
             gc.collect()
+            gc.freeze()  # Or each collection would walk every library that has been imported.
             sample = await measures[contender]()
             if number:
                 row.samples[contender].append(sample)

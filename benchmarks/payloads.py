@@ -23,8 +23,9 @@ def _label(size):
 
 
 async def there_and_back(pool, value, same=lambda a, b: a == b, seconds=0.1):
+    """The median of the transfers that fit the time, and of three unless they take seconds."""
     times = []
-    while sum(times) < seconds:
+    while sum(times) < (seconds if len(times) >= 3 else 2):
         start = perf_counter()
         result = await pool.run(work.echo, value)
         times.append(perf_counter() - start)
@@ -42,20 +43,20 @@ async def _sizes(pools, sizes, rounds):
 
 async def medium():
     async with started() as pools:
-        return await _sizes(pools, [n * KIB for n in (1, 8, 32, 60, 64, 100, 256, 700)], 7)
+        return await _sizes(pools, [n * KIB for n in (1, 8, 32, 64, 100, 256, 700)], 11)
 
 
 async def large():
     import numpy
 
     async with started() as pools:
-        rows = await _sizes(pools, [n * MIB for n in (1, 3, 16, 64)], 5)
+        rows = await _sizes(pools, [n * MIB for n in (1, 3, 16, 64)], 3)
         for size in (MIB, 64 * MIB):
             measures = each(pools, there_and_back, {"name": "photo", "data": _bytes(size)})
-            rows.append(await compare(f"bytes in a dict, {_label(size)}", "ms", measures, 5))
+            rows.append(await compare(f"bytes in a dict, {_label(size)}", "ms", measures, 3))
         array = numpy.arange(32 * MIB // 8, dtype=float)
         measures = each(pools, there_and_back, array, numpy.array_equal)
-        return [*rows, await compare("NumPy array, 32 MiB", "ms", measures)]
+        return [*rows, await compare("NumPy array, 32 MiB", "ms", measures, 5)]
 
 
 async def moves():
@@ -67,10 +68,13 @@ async def moves():
             held[0].view[:] = data
 
             async def by_move(held=held):
-                start = perf_counter()
-                held[0] = await pools[OURS].run(work.stamp, move(held[0]))
-                check(held[0].view[-1] == (held[0].view[0] + 1) % 256, OURS)
-                return (perf_counter() - start) * 1e3
+                times = []
+                while sum(times) < 0.1:
+                    start = perf_counter()
+                    held[0] = await pools[OURS].run(work.stamp, move(held[0]))
+                    check(held[0].view[-1] == (held[0].view[0] + 1) % 256, OURS)
+                    times.append(perf_counter() - start)
+                return statistics.median(times) * 1e3
 
             measures = {**each(pools, there_and_back, data), OURS: by_move}
             rows.append(await compare(f"move, {_label(size)}", "ms", measures, 3))
