@@ -62,7 +62,7 @@ def chart(leads):
     bars = axes.barh(list(leads), [lead - 1 for lead in leads.values()], left=1, color=colours)
     axes.bar_label(bars, [f"{lead:.1f}x" for lead in leads.values()], padding=3)
     axes.set(xscale="log", xlabel="Lead over the best peer of each row (1 is a tie)")
-    axes.set_xlim(min(0.7, 0.7 * min(leads.values())), 1.5 * max(leads.values()))
+    axes.set_xlim(min(0.7, 0.5 * min(leads.values())), 2 * max(leads.values()))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.xaxis.set_minor_formatter("")
     axes.axvline(1, color="black", linewidth=0.8)

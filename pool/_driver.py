@@ -241,12 +241,9 @@ class Driver:
         if self.ended or self.forked:
             return
         self.scheduler.balance(monotonic())
-        self._flush()
-        more = bool(self._outbox.items or self.transfers.sequels)
         self.settle()
         self._turn_due = False
-        if more:
-            self.settle()
+        self._flush()
 
     def _flush(self) -> None:
         if sys.path != self._sys_path and self._packer.local:

@@ -294,25 +294,20 @@ class Scheduler:
         slot.proven = True
         if outcome is not None:
             self.finish(task, outcome, value, now)
-        for following in slot.tasks.values():
-            if following.start_by < ended:
-                self._drop_expired(slot, ended, now)
-            elif following.phase is AHEAD:
-                self._start(slot, following, ended if ended > following.sent else following.sent)
-                return
-            break
-        if not slot.tasks:
+        self._advance(slot, ended, now)
+        if len(slot.tasks) < self.rules.concurrency:
             self._lending.pop(slot, None)
-        self.fleet.released(slot, now)
-        if self.queue.line:
-            self._dispatch(now)
+            self.fleet.released(slot, now)
+            if self.queue.line:
+                self._dispatch(now)
 
-    def _drop_expired(self, slot: Slot, ended: float, now: float) -> None:
-        """The worker skips a task whose wait was over when the one before it ended."""
-        for task in list(slot.tasks.values()):
+    def _advance(self, slot: Slot, ended: float, now: float) -> None:
+        """Follow the worker to its next task. It skips any whose wait was over by `ended`."""
+        while slot.tasks:
+            task = next(iter(slot.tasks.values()))
             if task.start_by >= ended:
                 if task.phase is AHEAD:
-                    self._start(slot, task, max(ended, task.sent))
+                    self._start(slot, task, ended if ended > task.sent else task.sent)
                 return
             self._unassign(slot, task)
             slot.budget += 1
