@@ -147,11 +147,11 @@ class Pool(Emitter):
             or not driver.loop.is_current()
         ):
             driver = self._open()
-        await checkpoint_if_cancelled()
         self._identify(call)
-        driver.scheduler.submit(call, monotonic())
-        driver.settle()
         try:
+            await checkpoint_if_cancelled()
+            driver.scheduler.submit(call, monotonic())
+            driver.settle()
             if call.delivered:
                 # Or a caller that retries a refusal in a loop would starve the event loop.
                 await driver.loop.checkpoint()

@@ -385,6 +385,8 @@ class Scheduler:
         """The caller has gone, or with `error`, has found that a running task has failed."""
         if task.outcome is not None or self.withdraw(task, now):
             return
+        if task.id not in self.unfinished:  # Its caller was cancelled before it could submit.
+            task.submitted, self.unfinished[task.id] = now, task
         slot = task.slot
         if slot is not None and task.phase is AHEAD:
             self._start(slot, task, now)

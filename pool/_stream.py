@@ -49,8 +49,12 @@ class Stream(Call):
         if self._driver is not None:
             raise RuntimeError("A stream can be entered only once")
         driver = self._driver = self._pool._open()
-        await checkpoint_if_cancelled()
         self._pool._identify(self)
+        try:
+            await checkpoint_if_cancelled()
+        except BaseException:
+            driver.cancel_call(self)
+            raise
         driver.scheduler.submit(self, monotonic())
         driver.settle()
         if self.delivered:

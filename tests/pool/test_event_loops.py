@@ -15,7 +15,7 @@ from support.recorder import Recorder
 pytestmark = [pytest.mark.anyio, pytest.mark.local_only]
 
 
-async def test_a_call_in_a_scope_that_is_already_cancelled_submits_nothing(make_pool):
+async def test_a_call_in_a_scope_that_is_already_cancelled_ends_without_starting(make_pool):
     pool = make_pool()
     await pool.ready()
     recorder = Recorder(pool)
@@ -23,7 +23,7 @@ async def test_a_call_in_a_scope_that_is_already_cancelled_submits_nothing(make_
         scope.cancel()
         await pool.run(int)
     assert scope.cancelled_caught
-    assert recorder.events == []
+    assert [(e.name, e.outcome) for e in recorder.events] == [("task:finished", "cancelled")]
 
 
 @one_loop
