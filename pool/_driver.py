@@ -15,6 +15,9 @@ from collections.abc import Collection
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
+import anyio
+import anyio.lowlevel
+
 from . import _verdicts, _wire, events
 from ._by_value import Lender
 from ._call import Call
@@ -143,6 +146,19 @@ class Driver:
     def _notify(self) -> None:
         for waiter in self._watchers:
             wake(waiter)
+
+    def submit(self, call: Call) -> None:
+        """From the caller's task. In a scope that is already cancelled, the task only ends."""
+        if anyio.current_effective_deadline() == -NEVER:
+            self.scheduler.cancel(call, monotonic())
+        else:
+            self.scheduler.submit(call, monotonic())
+        self.settle()
+
+    async def checkpoint(self) -> None:
+        """For a call that ended at once. A loop that retries refusals must not starve others."""
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        await self.loop.checkpoint()
 
     def cancel_call(self, call: Call) -> None:
         self.scheduler.cancel(call, monotonic())

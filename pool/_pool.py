@@ -13,7 +13,6 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import AbstractAsyncContextManager
-from time import monotonic
 from types import TracebackType
 from typing import (
     TYPE_CHECKING,
@@ -28,7 +27,6 @@ from typing import (
 )
 
 import anyio
-from anyio.lowlevel import checkpoint_if_cancelled
 
 from . import _verdicts
 from ._batch import Batch, Progress
@@ -148,13 +146,10 @@ class Pool(Emitter):
         ):
             driver = self._open()
         self._identify(call)
+        driver.submit(call)
         try:
-            await checkpoint_if_cancelled()
-            driver.scheduler.submit(call, monotonic())
-            driver.settle()
             if call.delivered:
-                # Or a caller that retries a refusal in a loop would starve the event loop.
-                await driver.loop.checkpoint()
+                await driver.checkpoint()
             else:
                 call.waiter = driver.loop.waiter()
                 await call.waiter

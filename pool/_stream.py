@@ -6,8 +6,6 @@ from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
-from anyio.lowlevel import checkpoint_if_cancelled
-
 from . import _wire
 from ._call import Call
 from ._codec import LARGE
@@ -50,15 +48,9 @@ class Stream(Call):
             raise RuntimeError("A stream can be entered only once")
         driver = self._driver = self._pool._open()
         self._pool._identify(self)
-        try:
-            await checkpoint_if_cancelled()
-        except BaseException:
-            driver.cancel_call(self)
-            raise
-        driver.scheduler.submit(self, monotonic())
-        driver.settle()
+        driver.submit(self)
         if self.delivered:
-            await driver.loop.checkpoint()
+            await driver.checkpoint()
             raise self.value
         self._inside = True
         driver.readers.enter(self, driver.loop.current_task())

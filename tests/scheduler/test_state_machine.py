@@ -69,6 +69,21 @@ class Machine(RuleBasedStateMachine):
         if then_balance:
             self.balance()
 
+    @is_open
+    @rule(count=st.integers(2, 8), late=st.sampled_from([0, 0, 0.005]), index=any_index)
+    def hand_ahead_and_go_on(self, count, late, index):
+        """The steps of a busy pool in their usual order, which chance alone seldom finds."""
+        sim = self.sim.start_all()
+        self.submit("short", 0, False, count, then_balance=True)
+        for slot in sim.workers:
+            sim.claim(slot)
+        if sim.workers:
+            sim.now += late
+            for _ in range(count):
+                self.run_one(index, 0)
+                sim.deliver(self.slot(index))
+            self.balance()
+
     def unclaimed(self):
         return {task for worker in self.sim.workers.values() for task, _ in worker.tickets}
 
@@ -173,6 +188,9 @@ class Machine(RuleBasedStateMachine):
         sim = self.sim
         for slot in sim.slots:
             assert slot.budget >= 0
+            if slot.state is State.READY and sim.rules.max_tasks_per_worker < NEVER:
+                spent = sim.workers[slot].delivered + len(slot.tasks)
+                assert slot.budget == sim.rules.max_tasks_per_worker - spent
             for deadline in (slot.deadline, *(task.deadline for task in slot.tasks.values())):
                 assert sim.outbox.wake_at <= deadline
 

@@ -22,6 +22,7 @@ class Worker:
         self.probes = deque()
         self.mail = deque()
         self.last_end = 0.0
+        self.delivered = 0
 
 
 class Simulation:
@@ -105,6 +106,7 @@ class Simulation:
 
             def done():
                 assert slot.tasks[task.id] is task
+                worker.delivered += 1
                 self.scheduler.done(slot, task, "ok", task.id, ended, duration, self.now)
 
             worker.mail.append(done)
