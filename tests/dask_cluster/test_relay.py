@@ -132,15 +132,14 @@ async def test_metrics_spans_and_memory_readings_come_through(make_pool):
     assert node in {worker.node for worker in pool.stats().workers}
 
 
-def flood(progress, count, size):
-    for number in range(count):
-        logging.getLogger("flood").warning("%d %s", number, "x" * size)
-        tasks.note(progress, number)
-
-
 async def test_a_flood_of_logs_waits_for_a_stalled_pool_and_then_arrives_in_order(
     make_pool, tmp_path, caplog
 ):
+    def flood(progress, count, size):
+        for number in range(count):
+            logging.getLogger("flood").warning("%d %s", number, "x" * size)
+            tasks.note(progress, number)
+
     pool, progress, size = make_pool(), tmp_path / "progress", 8000
     count = 3 * WINDOW // size
     instrument(pool, metrics=False, traces=False)

@@ -11,12 +11,6 @@ from support.calls import one_loop
 
 pytestmark = pytest.mark.anyio
 
-print_lock = threading.Lock()
-
-
-def helper():
-    return print_lock.locked()
-
 
 def test_a_pool_is_no_synchronous_context_manager():
     with pytest.raises(TypeError, match="Executor"), Pool():
@@ -32,8 +26,10 @@ def test_a_positional_size_points_to_the_option():
 @pytest.mark.local_only
 async def test_what_cannot_cross_is_named_with_its_remedy(make_pool):
     pool = make_pool()
+    script = {"__name__": "__main__", "print_lock": threading.Lock()}
+    exec("def helper(): return print_lock.locked()\ndef task(): return helper()", script)
     with pytest.raises(SerializationError, match="'print_lock', which helper uses"):
-        await pool.run(lambda: helper())
+        await pool.run(script["task"])
     with pytest.raises(SerializationError, match=r"pool\.stream"):
         await pool.run(each, [1])
     with pytest.raises(SerializationError, match="SharedBuffer itself"):
