@@ -10,7 +10,7 @@ from types import CoroutineType
 from .. import _codec, _wire
 from .._codec import LARGE, Packer, Parcel, loads, size_of
 from .._errors import SerializationError, UnknownTaskError
-from .._in_worker import check_cancelled, context_job, process, registry
+from .._in_worker import check_cancelled, context_job, current_job, process, registry
 from .._namespace import pinned
 
 TYPE_CHECKING = False
@@ -201,10 +201,15 @@ class Runner:
 
     def event_loop(self) -> EventLoop:
         if self._loop is None:
+            # Importing asyncio is the runtime's cost, not run time of the first async task.
+            if job := current_job():
+                self._control.pause(job)
             from .coroutines import EventLoop
 
             with self._lock:
                 self._loop = self._loop or EventLoop(self._threaded)
+            if job:
+                self._control.resume(job)
         return self._loop
 
     def _pack(self, job: Job | None, value: object) -> bytes | Parcel:
