@@ -18,12 +18,12 @@ from . import _verdicts, _wire
 from ._call import Call
 from ._errors import PoolClosedError
 from ._loop import Callback, Waiter, wake
-from ._options import whole
+from ._options import Timeout, whole
 from ._scheduler import AHEAD_TASKS, AHEAD_WORK
 
 if TYPE_CHECKING:
     from ._driver import Driver
-    from ._pool import Items, Pool, Timeout
+    from ._pool import Items, Pool
 
 Progress = Callable[[int], object]
 
@@ -80,8 +80,9 @@ class Batch:
             not callable(progress) or inspect.iscoroutinefunction(progress)
         ):
             raise TypeError(f"progress must be a plain function of a count, not {progress!r}")
-        self._pool = pool
-        self._model = pool._prepare(Call(), fn, None, timeout)
+        self._pool = pool  # Kept, since a pool that is dropped closes.
+        self._core = pool._core
+        self._model = self._core.prepare(Call(), fn, None, timeout)
         self._chunksize = whole("chunksize", chunksize, 1)
         self._work = chunk_work(self._model.name, self._chunksize)
         self._keep_going = return_exceptions
@@ -122,7 +123,7 @@ class Batch:
     async def __aenter__(self) -> Self:
         if self._entered:
             raise RuntimeError("An imap can be entered only once")
-        driver: Driver = self._pool._open()
+        driver: Driver = self._core.open()
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver, self._entered = driver, True
         driver.scheduler.holds += not self._lazy
@@ -321,7 +322,7 @@ class Batch:
         else:
             chunk.kind = _wire.CHUNK
             chunk.args = items, False, self._keep_going
-        self._pool._identify(chunk)
+        self._core.identify(chunk)
         self._running.add(chunk)
         if self._ordered:
             self._unread.append(chunk)

@@ -38,7 +38,7 @@ from ._transfers import Transfers
 from ._wire import NEVER
 
 if TYPE_CHECKING:
-    from ._pool import Pool
+    from ._core import Core
 
 PULSE = 0.2
 
@@ -55,7 +55,7 @@ if sys.platform != "win32":
 
 
 class Driver:
-    def __init__(self, pool: Pool, loop: Loop) -> None:
+    def __init__(self, core: Core, loop: Loop) -> None:
         self.loop = loop
         self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
         _drivers.add(self)
@@ -64,11 +64,11 @@ class Driver:
         self.unflushed: dict[Connection, None] = {}
         self.stacks = StackRequests(loop)
         self.readers = Readers()
-        self._pool = pool
-        self._config = config = pool._config
-        self._bus = pool._bus
+        self._core = core
+        self._config = config = core.config
+        self._bus = core.bus
         self._outbox = Outbox(self._bus.wanted)
-        self.scheduler = Scheduler(config.rules, self, self._outbox, pool._totals)
+        self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals)
         self.transfers = Transfers(config.rules.size, loop, self.settle)
         self._lender = Lender()
         self._packer = Packer(config.launcher.local, self._lender)
@@ -245,13 +245,13 @@ class Driver:
                     call.fn = call.args = call.packed = None
                     call.delivered = True
                     call.deliver()
-            if observer := self._pool._observer:
+            if observer := self._core.observer:
                 self._guard(observer.published)
         finally:
             self._settling = False
 
     def _is_known(self, call: Call) -> bool:
-        return call.outcome == "ok" or call.name in self._pool._totals.names
+        return call.outcome == "ok" or call.name in self._core.totals.names
 
     def _turn(self) -> None:
         if self.ended or self.forked:
@@ -265,7 +265,7 @@ class Driver:
         if sys.path != self._sys_path and self._packer.local:
             self._sys_path = sys.path.copy()
             self._path = import_path(self._config.spec)
-        observer = self._pool._observer
+        observer = self._core.observer
         settings = observer and observer.settings()
         unflushed = self.unflushed
         while unflushed:
@@ -299,7 +299,7 @@ class Driver:
             self.settle()
         if monotonic() >= self.transfers.trim_at:
             self.transfers.trim(self.connections.values())
-        if observer := self._pool._observer:
+        if observer := self._core.observer:
             self._guard(observer.pulse)
         busy = self.scheduler.unfinished or any(slot.tasks for slot in self.connections)
         self._pulsing = bool(busy or self.transfers.trim_at < NEVER) and not self.ended
@@ -322,7 +322,7 @@ class Driver:
     # From connections
 
     def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
-        self._pool._totals.names.update(names)
+        self._core.totals.names.update(names)
         self._lender.pinned |= pinned
         # Sent again, since importing the module may have undone them.
         connection.settings = None
@@ -343,7 +343,7 @@ class Driver:
         self.settle()
 
     def record(self, task: str | None, task_id: int, body: bytes) -> None:
-        if observer := self._pool._observer:
+        if observer := self._core.observer:
             self._guard(lambda: observer.receive(task, task_id, loads(body)))
 
     def _guard(self, work: Callback) -> None:
@@ -355,7 +355,7 @@ class Driver:
     # The scheduler's port
 
     def spawn(self, slot: Slot) -> None:
-        config, observer = self._config, self._pool._observer
+        config, observer = self._config, self._core.observer
         connection = self.connections[slot] = Connection(self, slot)
         try:
             connection.link = config.launcher.launch(config.spec, self.loop, connection)

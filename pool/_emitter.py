@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar, overload
 
 from . import events as e
-from ._bus import Bus, check_name
+from ._bus import check_name
+from ._core import Core
 
 E = TypeVar("E", bound=e.Event)
 Listener = Callable[[E], object]
@@ -16,7 +17,7 @@ Unsubscribe = Callable[[], None]
 
 
 class Emitter:
-    _bus: Bus
+    _core: Core
 
     @overload
     def on(self, name: Literal["pool:started"]) -> Decorator[e.PoolStarted]: ...
@@ -92,11 +93,11 @@ class Emitter:
         Returns the function that unsubscribes. Without `listener`, this is a decorator.
         """
         if listener is not None:
-            return self._bus.subscribe(name, listener)
+            return self._core.bus.subscribe(name, listener)
         check_name(name)
 
         def decorate(listener: Listener[Any]) -> Listener[Any]:
-            self._bus.subscribe(name, listener)
+            self._core.bus.subscribe(name, listener)
             return listener
 
         return decorate

@@ -22,8 +22,8 @@ from ._errors import PoolClosedError, PoolError
 from ._future import FutureCall
 from ._in_worker import refuse_while_loading
 from ._loop_thread import LoopThread
-from ._options import PoolOptions, whole
-from ._pool import DEFAULT, Pool, Timeout
+from ._options import DEFAULT, PoolOptions, Timeout, whole
+from ._pool import Pool
 from ._stats import PoolStats
 
 P = ParamSpec("P")
@@ -70,7 +70,7 @@ class Executor(Emitter, concurrent.futures.Executor):
                 aliases[option] = whole(alias, value, 1)
         options.setdefault("max_queue", None)
         self._pool = Pool(module, initializer=initializer, initargs=initargs, **options)
-        self._bus = self._pool._bus
+        self._core = self._pool._core
         self._thread: LoopThread | None = None
         self._lock = threading.RLock()
         self._shut_down = False
@@ -118,14 +118,14 @@ class Executor(Emitter, concurrent.futures.Executor):
         return ShutDownError(f"Executor {self.name!r} cannot schedule new futures after shutdown")
 
     def _call(self, fn: Any, args: Any, timeout: Timeout = DEFAULT) -> FutureCall:
-        return self._pool._prepare(FutureCall(self._start()), fn, args, timeout)
+        return self._core.prepare(FutureCall(self._start()), fn, args, timeout)
 
     def _submit(self, call: FutureCall) -> Future[Any]:
         thread = call.future._thread
         with thread.accepting:
             if thread.stopped:
                 raise self._shut_down_error()
-            self._pool._identify(call)
+            self._core.identify(call)
             thread.post(call)
         return call.future
 
@@ -263,7 +263,7 @@ class Executor(Emitter, concurrent.futures.Executor):
             self._shut_down = True
         thread = self._thread
         if thread is None:
-            self._pool._closed = True
+            self._core.closed = True
         elif thread.pid == os.getpid():
             thread.stop(**how)
             if wait:

@@ -74,7 +74,7 @@ class LoopThread:
 
     async def _serve(self) -> None:
         try:
-            self._driver = self._pool._open()
+            self._driver = self._pool._core.open()
         except BaseException as error:
             self._opened.set_exception(error)
             return

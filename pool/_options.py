@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Final, Literal, TypedDict
 
 from ._launcher import Launcher, WorkerSpec
 from ._local import LocalLauncher
@@ -23,6 +23,10 @@ class Default(enum.Enum):
     """Stands for the pool's own `timeout`, since None means no limit."""
 
     TIMEOUT = enum.auto()
+
+
+DEFAULT: Final = Default.TIMEOUT
+Timeout = float | Default | None
 
 
 class PoolOptions(TypedDict, total=False):

@@ -1,9 +1,8 @@
-"""`Pool`: the public face of the driver."""
+"""`Pool`: the public interface for asyncio and trio."""
 
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -28,34 +27,21 @@ from typing import (
 
 import anyio
 
-from . import _verdicts
 from ._batch import Batch, Progress
-from ._bus import Bus
-from ._call import Call, next_id
-from ._callables import task_name
+from ._call import Call
+from ._core import Core
 from ._driver import Driver
 from ._emitter import Emitter
-from ._errors import PoolError
-from ._in_worker import refuse_while_loading
-from ._inspect import snapshot
-from ._local import require_posix
-from ._loop import current_loop
-from ._observer import Observer
-from ._options import Default, PoolOptions, configure, time_limit, whole
-from ._records import Totals
+from ._options import DEFAULT, PoolOptions, Timeout, configure, time_limit, whole
 from ._stats import PoolStats
 from ._stream import Stream
 
 A = TypeVar("A")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
-C = TypeVar("C", bound=Call)
 
-Timeout = float | Default | None
 Items = Iterable[A] | AsyncIterable[A]
 Results = AbstractAsyncContextManager[AsyncIterator[T], None]
-
-DEFAULT = Default.TIMEOUT
 
 
 class _MapOptions(TypedDict, total=False):
@@ -83,23 +69,17 @@ class Pool(Emitter):
         initargs: Sequence[Any] = (),
         **options: Unpack[PoolOptions],
     ) -> None:
-        self._config = configure(module, initializer, initargs, options)
-        self._bus = Bus(self.name)
-        self._totals = Totals()
-        self._observer: Observer | None = None
-        self._driver: Driver | None = None
-        self._closed = False
-        self._opening = threading.RLock()
+        self._core = Core(self, configure(module, initializer, initargs, options))
 
     @property
     def name(self) -> str:
         """The `pool` label in all telemetry."""
-        return self._config.rules.name
+        return self._core.name
 
     @property
     def size(self) -> int:
         """The most workers that the pool runs."""
-        return self._config.rules.size
+        return self._core.size
 
     def __repr__(self) -> str:
         return f"<Pool {self.name!r} of {self.size}, {self.stats().state}>"
@@ -134,18 +114,19 @@ class Pool(Emitter):
         Higher `priority` starts first. `timeout=None` lifts the pool's default. Pass keyword
         arguments with `functools.partial`.
         """
-        call = self._prepare(Call(), fn, args, timeout)
+        core = self._core
+        call = core.prepare(Call(), fn, args, timeout)
         if priority:
             call.priority = whole("priority", priority)
-        driver = self._driver
+        driver = core.driver
         if (
             driver is None
             or driver.scheduler.closing
             or driver.forked
             or not driver.loop.is_current()
         ):
-            driver = self._open()
-        self._identify(call)
+            driver = core.open()
+        core.identify(call)
         driver.submit(call)
         try:
             if call.delivered:
@@ -162,28 +143,6 @@ class Pool(Emitter):
             raise call.value
         finally:
             call.value = None  # The traceback leads back here.
-
-    def _prepare(self, call: C, fn: Any, args: Any, timeout: Timeout) -> C:
-        call.work = call.name = task_name(fn)
-        call.fn = fn
-        call.args = args
-        call.timeout = (
-            self._config.rules.timeout if timeout is DEFAULT else time_limit("timeout", timeout)
-        )
-        if isinstance(fn, str):
-            call.by_name = True
-        return call
-
-    def _identify(self, call: Call) -> None:
-        """The last step before submitting, in the caller's context."""
-        call.id = next_id()
-        if (driver := self._driver) is not None and driver.readers.of:
-            driver.readers.note(call, driver.loop.current_task())
-        if self._observer is not None:
-            try:
-                call.context = self._observer.context(call.name, call.id)
-            except Exception:
-                self._bus.observer_failed()
 
     @overload
     async def map(
@@ -316,57 +275,19 @@ class Pool(Emitter):
     def stream(self, fn: str, /, *args: Any, timeout: Timeout = ...) -> Results[Any]: ...
     def stream(self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT) -> Results[Any]:  # type: ignore[misc]
         """Run a generator as one task: `async with ... as items`. It waits for a slow reader."""
-        return self._prepare(Stream(self), fn, args, timeout)
+        return self._core.prepare(Stream(self), fn, args, timeout)
 
     # Starting and ending
-
-    def _node_of(self, worker: int | None) -> str | None:
-        """Where a slot's latest worker ran, if not on this machine."""
-        if self._driver is None or worker is None:
-            return None
-        return self._driver.scheduler.fleet.slots[worker].node
-
-    def _current(self) -> Driver | None:
-        """The run in progress on this event loop, if there is one."""
-        driver = self._driver
-        if driver is None or driver.ended:
-            return None
-        if driver.forked:
-            raise PoolError(
-                f"Pool {self.name!r} was started before this process was forked, and its workers "
-                "belong to the parent. Construct it at import, but start it after the fork."
-            )
-        if driver.loop.is_current():
-            return driver
-        if driver.loop.is_running():
-            raise PoolError(
-                f"Pool {self.name!r} is in use on another event loop. Give each loop its own "
-                "pool, or share a glasspool.Executor between threads."
-            )
-        driver.abandon()
-        return None
-
-    def _open(self) -> Driver:
-        with self._opening:
-            driver = self._current()
-            if self._closed:
-                raise _verdicts.closed(self.name, "is closing" if driver else "is closed")
-            if driver is None:
-                require_posix()
-                refuse_while_loading()
-                driver = self._driver = Driver(self, current_loop())
-                driver.start()
-            return driver
 
     async def ready(self) -> None:
         """Start or reopen the pool, and wait until every initial worker is ready.
 
         Raises `WorkerCrashError`, with the real error, once a slot's retries are spent.
         """
-        while (driver := self._current()) and driver.scheduler.closing:
+        while (driver := self._core.current()) and driver.scheduler.closing:
             await driver.changed()
-        self._closed = False
-        await self._open().wait_until_ready()
+        self._core.closed = False
+        await self._core.open().wait_until_ready()
 
     async def close(self, timeout: float | None = None) -> None:
         """Refuse new work, finish what was accepted, and end the workers.
@@ -374,8 +295,8 @@ class Pool(Emitter):
         Past `timeout`, or if this call is cancelled, the pool is destroyed.
         """
         limit = time_limit("timeout", timeout, zero=True)
-        driver = self._current()
-        self._closed = True
+        driver = self._core.current()
+        self._core.closed = True
         if driver is None:
             return
         try:
@@ -388,8 +309,8 @@ class Pool(Emitter):
 
     async def destroy(self) -> None:
         """End the workers now. Unfinished calls raise `PoolClosedError`."""
-        driver = self._current()
-        self._closed = True
+        driver = self._core.current()
+        self._core.closed = True
         if driver is not None:
             await self._destroy(driver)
 
@@ -399,7 +320,7 @@ class Pool(Emitter):
         with anyio.CancelScope(shield=True):
             while not driver.ended:
                 await driver.changed()
-        await self._bus.flush(driver.loop)
+        await self._core.bus.flush(driver.loop)
 
     if not TYPE_CHECKING:
 
@@ -409,7 +330,7 @@ class Pool(Emitter):
         __exit__ = None
 
     async def __aenter__(self) -> Self:
-        was_running = self._current() is not None
+        was_running = self._core.current() is not None
         try:
             await self.ready()
         except BaseException:
@@ -433,14 +354,11 @@ class Pool(Emitter):
 
     def stats(self) -> PoolStats:
         """A frozen snapshot. Safe from any thread."""
-        driver = self._driver
-        if driver is None or driver.ended or driver.forked:
-            return snapshot("closed" if self._closed else "new", self.size, self._totals, None)
-        return snapshot(driver.state, self.size, self._totals, driver.scheduler)
+        return self._core.stats()
 
     async def stacks(self) -> dict[int, str]:
         """What each busy worker is executing now, by slot index, at no risk to it."""
-        if (driver := self._current()) is None:
+        if (driver := self._core.current()) is None:
             return {}
         answers = await driver.stacks.by_task(driver.connections.values())
         return {

@@ -46,8 +46,8 @@ class Stream(Call):
     async def __aenter__(self) -> Self:
         if self._driver is not None:
             raise RuntimeError("A stream can be entered only once")
-        driver = self._driver = self._pool._open()
-        self._pool._identify(self)
+        driver = self._driver = self._pool._core.open()
+        self._pool._core.identify(self)
         driver.submit(self)
         if self.delivered:
             await driver.checkpoint()

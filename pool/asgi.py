@@ -121,7 +121,7 @@ class PoolMiddleware:
         if reply.started or (response := error_response(error)) is None:
             return False
         # The server never sees this error, and only an instrumented pool has logged it.
-        if response[0] != 503 and not (self.pool and self.pool._observer):
+        if response[0] != 503 and not (self.pool and self.pool._core.observer):
             _log.error("A request was answered with %d", response[0], exc_info=error)
         await reply.replace(*response)
         return True

@@ -5,26 +5,26 @@ from __future__ import annotations
 import time
 from math import inf
 
-from .._pool import Pool
+from .._core import Core
 from ._families import Families
 
 _STATES = ("starting", "idle", "busy", "restarting", "dead")
 
 
-def set_gauges(families: Families, name: str, pools: list[Pool]) -> None:
+def set_gauges(families: Families, name: str, pools: list[Core]) -> None:
     now = time.time()
     live = [
         (pool, stats) for pool in pools if (stats := pool.stats()).state not in ("new", "closed")
     ]
     workers = [worker for _, stats in live for worker in stats.workers]
-    drivers = [pool._driver for pool, _ in live if pool._driver]
+    drivers = [pool.driver for pool, _ in live if pool.driver]
     connections = [c for driver in drivers for c in list(driver.connections.values())]
     # A scrape on another thread can meet a worker that is still being launched.
     links = [c.link for c in connections if hasattr(c, "link")]
-    capacities = [pool._config.rules.max_queue for pool, _ in live]
+    capacities = [pool.config.rules.max_queue for pool, _ in live]
     backlogs = [stats.backlog for _, stats in live]
     ratios = [min(n / most, 1) for n, most in zip(backlogs, capacities, strict=True) if most]
-    limits = [pool._config.spec.memory_limit or inf for pool, _ in live]
+    limits = [pool.config.spec.memory_limit or inf for pool, _ in live]
     starts = [now - worker.running_for for worker in workers if worker.running_for is not None]
     shared = [driver.transfers.segments.nbytes for driver in drivers] + [
         c.shared_bytes for c in connections

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from .._pool import Pool
+from .._core import Core
 from ._families import families_of
 from ._logs import Logs
 from ._metrics import Metrics
@@ -18,20 +18,19 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
     from .._executor import Executor
+    from .._pool import Pool
 
 
-def pool_of(target: Pool | Executor) -> Pool:
-    pool = getattr(target, "_pool", target)
-    if not isinstance(pool, Pool):
+def core_of(target: Pool | Executor) -> Core:
+    if not isinstance(core := getattr(target, "_core", None), Core):
         raise TypeError(f"Expected a glasspool Pool or Executor, not {type(target).__name__}")
-    return pool
+    return core
 
 
 class _Observer:
     """All of one pool's telemetry. Handles share its parts, so nothing is counted twice."""
 
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
+    def __init__(self) -> None:
         self.dropped: Counter[str] = Counter()
         self.spans: dict[int, Span] = {}  # By task id. Metrics take their exemplars from them.
         self.metrics: dict[CollectorRegistry, Metrics] = {}
@@ -115,8 +114,8 @@ def instrument(
     The defaults are the global registry and tracer provider. `buckets` are the histograms'
     upper bounds in seconds, and are shared by all the pools of a registry.
     """
-    pool = pool_of(pool)
-    observer = pool._observer if isinstance(pool._observer, _Observer) else _Observer(pool)
+    core = core_of(pool)
+    observer = core.observer if isinstance(core.observer, _Observer) else _Observer()
     if traces and observer.tracing and tracer_provider not in (None, observer.tracing.provider):
         raise ValueError(f"Pool {pool.name!r} is already traced with another tracer_provider")
     parts: list[Metrics | Tracing | Logs] = []
@@ -124,15 +123,15 @@ def instrument(
         registry = REGISTRY if registry is None else registry
         families = families_of(registry, buckets)
         if registry not in observer.metrics:
-            added = Metrics(pool, families, observer.spans, observer.dropped)
+            added = Metrics(core, families, observer.spans, observer.dropped)
             # A new table, since an executor's thread may be reading the old one.
             observer.metrics = {**observer.metrics, registry: added}
         parts.append(observer.metrics[registry])
     if traces:
-        observer.tracing = observer.tracing or Tracing(pool, tracer_provider, observer.spans)
+        observer.tracing = observer.tracing or Tracing(core, tracer_provider, observer.spans)
         parts.append(observer.tracing)
     if logs:
-        observer.logs = observer.logs or Logs(pool)
+        observer.logs = observer.logs or Logs(core)
         parts.append(observer.logs)
-    pool._observer = observer
+    core.observer = observer
     return Instrumentation(observer, parts)

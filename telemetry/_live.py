@@ -18,10 +18,11 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ._instrument import pool_of
+from ._instrument import core_of
 from ._live_history import History
 
 if TYPE_CHECKING:
+    from .._core import Core
     from .._executor import Executor
     from .._pool import Pool
 
@@ -58,7 +59,7 @@ def _page() -> _Response:
 class LiveApp:
     """What `live_app` returns."""
 
-    def __init__(self, pools: list[Pool]) -> None:
+    def __init__(self, pools: list[Core]) -> None:
         self._histories = [History(pool) for pool in pools]
         self._made = time.time_ns()
         # An application factory may make many apps around one long-lived pool.
@@ -126,4 +127,4 @@ def live_app(*pools: Pool | Executor) -> LiveApp:
     """
     if not pools:
         raise TypeError("live_app needs at least one Pool or Executor")
-    return LiveApp(list(dict.fromkeys(map(pool_of, pools))))
+    return LiveApp(list(dict.fromkeys(map(core_of, pools))))

@@ -10,7 +10,7 @@ from math import inf
 from typing import Any
 
 from .. import events
-from .._pool import Pool
+from .._core import Core
 from ._live_incidents import Incidents, clip, crash_cause
 from ._live_lanes import Lane
 from ._live_timings import Tally, Timings
@@ -33,10 +33,10 @@ class _Second:
 class History:
     """An `Executor` writes on its own thread while the server reads on another, hence the lock."""
 
-    def __init__(self, pool: Pool, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, pool: Core, clock: Callable[[], float] = time.monotonic) -> None:
         self._pool = pool
         self._clock = clock
-        self._rules = pool._config.rules
+        self._rules = pool.config.rules
         self._lock = threading.Lock()
         self._rows = min(self._rules.concurrency, MAX_ROWS)
         # More lanes get coarser bars, so that a first visit costs the server about the same.
@@ -52,17 +52,17 @@ class History:
         self._tallies: defaultdict[str, Tally]
         self._observe_queue(clock())
         self._subscriptions = [
-            pool.on("task:queued", self._queued),
-            pool.on("task:finished", self._finished),
-            pool.on("worker:ready", self._worker_changed),
-            pool.on("worker:crash", self._worker_changed),
-            pool.on("worker:timeout", self._worker_changed),
-            pool.on("worker:exit", self._worker_changed),
-            pool.on("worker:dead", self._worker_changed),
+            pool.bus.subscribe("task:queued", self._queued),
+            pool.bus.subscribe("task:finished", self._finished),
+            pool.bus.subscribe("worker:ready", self._worker_changed),
+            pool.bus.subscribe("worker:crash", self._worker_changed),
+            pool.bus.subscribe("worker:timeout", self._worker_changed),
+            pool.bus.subscribe("worker:exit", self._worker_changed),
+            pool.bus.subscribe("worker:dead", self._worker_changed),
         ]
         if self._rows > 1:
             # `stats()` gives only the oldest task of each worker.
-            self._subscriptions.append(pool.on("task:started", self._started))
+            self._subscriptions.append(pool.bus.subscribe("task:started", self._started))
 
     def close(self) -> None:
         for unsubscribe in self._subscriptions:
@@ -75,7 +75,7 @@ class History:
             self._seconds.append(second)
             self._tallies = self._timings.period(now)
         # Too often for `stats()`, which looks at every worker.
-        driver = self._pool._driver
+        driver = self._pool.driver
         depth = second.depth = driver.scheduler.queue.count if driver and not driver.ended else 0
         if depth > second.peak:
             second.peak = depth

@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import trace
 
 from .. import events
-from .._pool import Pool
+from .._core import Core
 
 SLOW_AFTER = 60.0
 REFUSALS_EVERY = 10.0
@@ -25,7 +25,7 @@ def _with_stack(stack: str | None) -> str:
 
 
 class Logs:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Core) -> None:
         self._pool = pool
         self._name = pool.name
         self._levels: tuple[int, dict[str, int]] = (0, {})
@@ -34,10 +34,10 @@ class Logs:
         self._quiet_until: dict[str, float] = {}
         self._slow: set[int] = set()
         self._subscriptions = [
-            pool.on("worker:crash", self._crashed),
-            pool.on("worker:timeout", self._timed_out),
-            pool.on("worker:dead", self._dead),
-            pool.on("worker:rejected", self._rejected),
+            pool.bus.subscribe("worker:crash", self._crashed),
+            pool.bus.subscribe("worker:timeout", self._timed_out),
+            pool.bus.subscribe("worker:dead", self._dead),
+            pool.bus.subscribe("worker:rejected", self._rejected),
         ]
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class Logs:
         )
 
     def _worker(self, index: int, pid: int | None) -> str:
-        node = self._pool._node_of(index) if pid else None
+        node = self._pool.node_of(index) if pid else None
         return f"worker {index} (pid {pid}{f' on {node}' if node else ''})"
 
     def _crashed(self, event: events.WorkerCrash) -> None:
@@ -71,7 +71,7 @@ class Logs:
         self._write(logging.WARNING, message, event.task, event.timeout, worker, stack)
 
     def _dead(self, event: events.WorkerDead) -> None:
-        driver = self._pool._driver
+        driver = self._pool.driver
         stack = _with_stack(driver.scheduler.fleet.last_failure.stack if driver else None)
         self._write(
             logging.ERROR, "slot %d is dead: its workers cannot start%s", event.worker, stack
@@ -87,7 +87,7 @@ class Logs:
             self._write(logging.WARNING, message, event.task, reason, event.queue_depth, count)
 
     def report_slow_tasks(self) -> None:
-        if (driver := self._pool._driver) is None:
+        if (driver := self._pool.driver) is None:
             return
         cutoff = monotonic() - SLOW_AFTER
         slow = {

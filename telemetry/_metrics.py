@@ -10,7 +10,7 @@ from opentelemetry.trace import Span
 from prometheus_client import Histogram
 
 from .. import events
-from .._pool import Pool
+from .._core import Core
 from ._families import Families, lock
 from ._gauges import set_gauges
 
@@ -54,7 +54,7 @@ class Metrics:
 
     def __init__(
         self,
-        pool: Pool,
+        pool: Core,
         families: Families,
         spans: dict[int, Span],
         dropped: Counter[str],
@@ -68,13 +68,13 @@ class Metrics:
         self._durations: dict[str, _Observations] = {}
         self._counted = self._running_totals()
         self._bound = False
-        self._subscriptions = [pool.on("pool:started", lambda _: self._bind())]
+        self._subscriptions = [pool.bus.subscribe("pool:started", lambda _: self._bind())]
         if pool.stats().state not in ("new", "closed"):
             self._bind()
 
     def _bind(self) -> None:
         """Series exist at zero from the start, or `increase()` would miss the first incident."""
-        families, name, on = self._families, self._name, self.pool.on
+        families, name, on = self._families, self._name, self.pool.bus.subscribe
         with lock:
             if self._bound:
                 return
@@ -185,7 +185,7 @@ class Metrics:
             self.refresh()
 
     def _running_totals(self) -> dict[str, int]:
-        bus, dropped = self.pool._bus, self._dropped
+        bus, dropped = self.pool.bus, self._dropped
         return {
             "errors": bus.errors,
             "events": bus.dropped,

@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry import baggage, trace
 from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
 
-from .._pool import Pool
+from .._core import Core
 from ..events import TaskFinished
 
 # Span names become series in many tracing systems, so callers must not be able to choose them.
@@ -16,7 +16,7 @@ UNKNOWN = "unknown task"
 
 
 class Tracing:
-    def __init__(self, pool: Pool, provider: TracerProvider | None, spans: dict[int, Span]) -> None:
+    def __init__(self, pool: Core, provider: TracerProvider | None, spans: dict[int, Span]) -> None:
         self.provider = provider
         self._pool = pool
         self._name = pool.name
@@ -52,7 +52,9 @@ class Tracing:
 
     def _activate(self) -> Tracer:
         self.provider = self.provider or trace.get_tracer_provider()
-        self._unsubscribe = self._unsubscribe or self._pool.on("task:finished", self._end)
+        self._unsubscribe = self._unsubscribe or self._pool.bus.subscribe(
+            "task:finished", self._end
+        )
         self._tracer = self.provider.get_tracer("glasspool")
         return self._tracer
 
@@ -71,7 +73,7 @@ class Tracing:
             attributes["code.function.name"] = UNKNOWN
         if event.pid is not None:
             attributes["glasspool.worker.pid"] = event.pid
-            if node := self._pool._node_of(event.worker):
+            if node := self._pool.node_of(event.worker):
                 attributes["glasspool.worker.node"] = node
         if error := event.error:
             attributes["error.type"] = error.type_name

@@ -23,7 +23,7 @@ cancellable = ways("plain", "ahead", "concurrent")
 async def test_the_harness_gets_tasks_handed_ahead(subject, monkeypatch):
     pool = subject()
     await pool.ready()
-    driver, phases = pool.pool._driver, []
+    driver, phases = pool.pool._core.driver, []
     send = driver.send
 
     def spy(slot, task):

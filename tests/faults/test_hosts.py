@@ -128,7 +128,7 @@ def test_a_fork_of_a_running_pool_gets_an_error_and_its_exit_harms_nothing(scrip
     assert program.finish() == ["True 0", "True 0"]
 
 
-@pytest.mark.parametrize("ending", ["pass", "pool._driver.abandon()"])
+@pytest.mark.parametrize("ending", ["pass", "pool._core.driver.abandon()"])
 def test_a_fork_that_cleans_up_and_exits_leaves_the_owners_workers_alone(script, ending):
     program = script(f"""
         import asyncio, os, sys, warnings

@@ -126,7 +126,7 @@ def test_it_needs_pools():
 def test_a_discarded_app_stops_listening():
     pool = Pool()
     app = live_app(pool)
-    assert pool._bus.wanted
+    assert pool._core.bus.wanted
     del app
     gc.collect()
-    assert not pool._bus.wanted
+    assert not pool._core.bus.wanted

@@ -15,7 +15,7 @@ from support.recorder import Recorder
 @pytest.mark.anyio
 async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_pool, tmp_path):
     pool = make_pool()
-    history, recorder = History(pool), Recorder(pool)
+    history, recorder = History(pool._core), Recorder(pool)
     await pool.run(tasks.echo)
     since = history.report(0)["now"]
     with pytest.raises(TaskTimeoutError):
@@ -34,7 +34,7 @@ async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_po
 @pytest.mark.parametrize("concurrency", [1, 3])
 async def test_running_waiting_and_refused_tasks_show(make_pool, tmp_path, concurrency):
     pool = make_pool(concurrency=concurrency, max_queue=2)
-    history, recorder, gate = History(pool), Recorder(pool), tasks.Gate(tmp_path)
+    history, recorder, gate = History(pool._core), Recorder(pool), tasks.Gate(tmp_path)
     await pool.ready()
     async with anyio.create_task_group() as group:
         for _ in range(concurrency + 2):
@@ -57,7 +57,7 @@ async def test_running_waiting_and_refused_tasks_show(make_pool, tmp_path, concu
 @pytest.mark.anyio
 async def test_a_pool_whose_workers_cannot_start_is_down(make_pool):
     pool = make_pool(initializer=tasks.fail, initargs=[LookupError, "no model"], max_restarts=0)
-    history = History(pool)
+    history = History(pool._core)
     with pytest.raises(WorkerCrashError):
         await pool.ready()
     report = history.report(0)
@@ -73,11 +73,11 @@ class Script:
     def __init__(self, size=1):
         self.now = 1000.0
         self.pool = Pool(size=size)
-        self.history = History(self.pool, lambda: self.now)
+        self.history = History(self.pool._core, lambda: self.now)
 
     def publish(self, kind, **fields):
-        self.pool._bus.publish(kind, fields, None)
-        assert self.pool._bus.errors == 0
+        self.pool._core.bus.publish(kind, fields, None)
+        assert self.pool._core.bus.errors == 0
 
     def run(self, duration, task="work", *, error=None, worker=0, wait=0.0, known=True):
         self.now += duration

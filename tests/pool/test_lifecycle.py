@@ -1,15 +1,19 @@
 """Starting, closing and reopening a pool, and looking into it."""
 
 import dataclasses
+import gc
 import os
 
 import anyio
 import psutil
 import pytest
+from prometheus_client import CollectorRegistry
 
-from glasspool import PoolClosedError, WorkerCrashError
+from glasspool import Pool, PoolClosedError, WorkerCrashError
+from glasspool.telemetry import instrument
 from support import tasks
 from support.calls import assert_books_balance, calls_to, one_loop, until
+from support.leaks import no_leaks_from
 from support.recorder import Recorder
 
 pytestmark = pytest.mark.anyio
@@ -268,3 +272,19 @@ async def test_stacks_report_a_worker_that_holds_the_gil(make_pool, tmp_path):
             pass
         assert not held.done
         assert pool.stats().busy == 1
+
+
+@pytest.mark.parametrize("instrumented", [False, True])
+async def test_a_pool_that_is_dropped_finishes_its_work_and_closes(instrumented):
+    with no_leaks_from():
+        pool = Pool(size=1)
+        recorder = Recorder(pool)
+        if instrumented:
+            instrument(pool, registry=CollectorRegistry())
+        async with pool.imap(abs, range(200)) as results:
+            del pool
+            assert [result async for result in results] == list(range(200))
+        del results
+        gc.collect()
+        await recorder.wait("pool:closed")
+    assert [event.reason for event in recorder.of("worker:exit")] == ["close"]

@@ -187,7 +187,7 @@ async def test_other_callers_wait_for_a_paused_stream(make_pool):
     async with anyio.create_task_group() as group, pool.stream(each, range(1000)) as items:
         group.start_soon(pool.run, double, 1)
         await until(lambda: items.is_paused() and pool.stats().queued)
-        assert pool._driver.readers.deadlocked(pool._driver.scheduler) is None
+        assert pool._core.driver.readers.deadlocked(pool._core.driver.scheduler) is None
         assert len([item async for item in items]) == 1000
 
 

@@ -53,8 +53,8 @@ sys.exit(run.main(["--tasks=800", "--kills=0", "--pools=plain"]))
     [
         ("fn = twice", "ran 2 times"),
         ("return await honest(self, fn, serial, **options) + 1", r"call \d+ of .* got \d+"),
-        ("self._totals.outcomes['ok'] += 1", r"stats\(\).completed is"),
-        ("[*self._observer.metrics.values()][0]._count['ok'](1)", r"the metric .*'ok'"),
+        ("self._core.totals.outcomes['ok'] += 1", r"stats\(\).completed is"),
+        ("[*self._core.observer.metrics.values()][0]._count['ok'](1)", r"the metric .*'ok'"),
         ("os.dup(0)", "descriptors grew"),
     ],
     ids=["runs twice", "wrong result", "wrong stats", "wrong metric", "leak"],

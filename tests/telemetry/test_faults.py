@@ -92,6 +92,6 @@ async def test_tasks_finish_while_the_collector_hangs(make_pool, provider, spans
             await pool.map(open_spans, [1] * 200)
             assert len(spans()) == 402
             assert not exporter.returned
-            assert len(pool._observer.tracing._spans) <= 1
+            assert len(pool._core.observer.tracing._spans) <= 1
             connection.sendall(b"HTTP/1.0 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
             batches.shutdown()
