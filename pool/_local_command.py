@@ -16,6 +16,7 @@ _BOOT = (
     "__import__('glasspool._worker.main', fromlist=['main']).main()"
 )
 
+_METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -59,9 +60,8 @@ def import_path(spec: WorkerSpec) -> list[str]:
 
 
 def environment(spec: WorkerSpec) -> dict[str, str]:
-    env = {**os.environ}
     # Workers come and go, and each would leave metric files behind for any counter it imports.
-    env.pop("PROMETHEUS_MULTIPROC_DIR", None)
+    env = {key: value for key, value in os.environ.items() if key.upper() != _METRICS_FOLDER}
     env.update(spec.env)
     # Each library prefers its own variable to this one, so ours would override the user's.
     if "OMP_NUM_THREADS" not in env:

@@ -12,6 +12,7 @@ import prometheus_client
 import psutil
 from prometheus_client import REGISTRY, CollectorRegistry, multiprocess
 
+from ._asgi import answer_other
 from ._families import refresh_all, shared_folder
 
 
@@ -24,9 +25,8 @@ class _AllProcesses(CollectorRegistry):
     def collect(self) -> Iterable[Any]:
         refresh_all()
         # A killed process cannot withdraw its gauges, and uvicorn has no hook to do it.
-        for pid in {
-            int(f.stem.rpartition("_")[2]) for f in Path(self._folder).glob("gauge_live*.db")
-        }:
+        owners = {f.stem.rpartition("_")[2] for f in Path(self._folder).glob("gauge_live*.db")}
+        for pid in map(int, filter(str.isdigit, owners)):
             if not _is_alive(pid):
                 with contextlib.suppress(FileNotFoundError):
                     multiprocess.mark_process_dead(pid, self._folder)  # type: ignore[no-untyped-call]
@@ -62,6 +62,8 @@ class MetricsApp:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "http":
             await self._app(scope, receive, send)
+        else:
+            await answer_other(scope, receive, send)
 
 
 def metrics_app(registry: CollectorRegistry | None = None) -> MetricsApp:

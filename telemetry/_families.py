@@ -85,7 +85,8 @@ class Families:
 
 def shared_folder() -> str | None:
     """Where server processes keep their metrics, if they do. A bad set-up would lose them all."""
-    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    # prometheus-client reads both spellings.
+    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR", os.environ.get("prometheus_multiproc_dir"))  # noqa: SIM112
     if folder is None:
         return None
     if not os.path.isdir(folder):
@@ -106,11 +107,16 @@ def _checked(buckets: Sequence[float]) -> tuple[float, ...]:
     raise ValueError(f"buckets must be rising seconds above 0, not {buckets!r}")
 
 
+def _has_been_emptied(registry: CollectorRegistry) -> bool:
+    """As test suites often do to the global one."""
+    return "glasspool_tasks_total" not in registry._names_to_collectors
+
+
 def families_of(registry: CollectorRegistry, buckets: Sequence[float] | None) -> Families:
     shared_folder()
     bounds = BUCKETS if buckets is None else _checked(buckets)
     with lock:
-        if registry not in _by_registry:
+        if registry not in _by_registry or _has_been_emptied(registry):
             _by_registry[registry] = Families(registry, bounds)
         families = _by_registry[registry]
     if buckets is not None and bounds != families.buckets:

@@ -18,6 +18,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from ._asgi import answer_other
 from ._instrument import core_of
 from ._live_history import History
 
@@ -56,6 +57,16 @@ def _page() -> _Response:
     return _Response(200, html, "text/html", policy)
 
 
+def _is_past_the_mount(scope: Any) -> bool:
+    """Only a Starlette mount is known to say where it ends. Elsewhere, any path gets the page."""
+    if "app_root_path" not in scope or hasattr(scope.get("route"), "endpoint"):
+        return False
+    # A proxy may have stripped the application's own root from the path.
+    root, path = scope["root_path"], scope["path"]
+    root = root if path.startswith(root) else root.removeprefix(scope["app_root_path"])
+    return bool(path.removeprefix(root).strip("/"))
+
+
 class LiveApp:
     """What `live_app` returns."""
 
@@ -67,9 +78,8 @@ class LiveApp:
             weakref.finalize(self, history.close)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "websocket":
-            await send({"type": "websocket.close"})
         if scope["type"] != "http":
+            await answer_other(scope, receive, send)
             return
         response = self._answer(scope)
         body = response.body.encode()
@@ -89,9 +99,7 @@ class LiveApp:
         )
 
     def _answer(self, scope: Any) -> _Response:
-        # Only a Starlette mount is known to say where it ends. Other routers may leave the path
-        # whole, so there the page answers whatever it is sent.
-        if "app_root_path" in scope and scope["path"].removeprefix(scope["root_path"]).strip("/"):
+        if _is_past_the_mount(scope):
             return _Response(404, "Not Found")
         if scope["method"] not in ("GET", "HEAD"):
             return _Response(405, "The live page is read-only.")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import (
     Link,
@@ -63,8 +63,14 @@ def to_data(span: ReadableSpan) -> dict[str, Any]:
         "links": [(to_ids(link.context), _plain(link.attributes)) for link in span.links],
         "status": (span.status.status_code.value, _plain(span.status.description)),
         "times": (span.start_time, span.end_time),
-        "scope": (scope.name, scope.version, scope.schema_url) if scope else ("",),
+        "scope": (scope.name, scope.version, scope.schema_url, _plain(scope.attributes))
+        if scope
+        else ("",),
     }
+
+
+def has_no_processor(provider: TracerProvider) -> bool:
+    return not provider._active_span_processor._span_processors
 
 
 def deliver(data: dict[str, Any], tracer: Tracer) -> None:

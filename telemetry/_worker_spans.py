@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
 from ._in_worker import send
-from ._span_transfer import Ids, from_ids, to_data, to_ids
+from ._span_transfer import Ids, from_ids, has_no_processor, to_data, to_ids
 
 _EMPTY = context.Context()
 _lock = threading.Lock()
@@ -40,11 +40,13 @@ def _ensure_provider() -> None:
     global _has_provider
     with _lock:
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            provider = TracerProvider(
-                ParentBased(ALWAYS_ON), Resource.get_empty(), False, id_generator=_SystemIds()
-            )
+            sampler = ParentBased(ALWAYS_ON)
+            trace.set_tracer_provider(TracerProvider(sampler, Resource.get_empty(), False))
+        # That is ours, or one that OTEL_PYTHON_TRACER_PROVIDER has made.
+        provider = trace.get_tracer_provider()
+        if isinstance(provider, TracerProvider) and has_no_processor(provider):
+            provider.id_generator = _SystemIds()  # type: ignore[assignment]
             provider.add_span_processor(_Forwarder())
-            trace.set_tracer_provider(provider)
         _has_provider = True
 
 

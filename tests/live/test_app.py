@@ -22,12 +22,22 @@ async def request(app, url, method="GET"):
         return await client.request(method, url, follow_redirects=True)
 
 
+def behind_a_proxy(app):
+    """As FastAPI's `root_path` and hypercorn's do, it leaves the path without the prefix."""
+    return lambda scope, receive, send: app({**scope, "root_path": "/api"}, receive, send)
+
+
 HOSTS = {
     "alone": ("", lambda live: live),
     "root": ("", lambda live: Starlette(routes=[Mount("/", live)])),
     "mount": ("/ops/live", lambda live: Starlette(routes=[Mount("/ops/live", live)])),
     "nested": ("/a/b", lambda live: Starlette(routes=[Mount("/a", routes=[Mount("/b", live)])])),
     "route": ("/live", lambda live: Starlette(routes=[Route("/live", live)])),
+    "nested route": (
+        "/a/b",
+        lambda live: Starlette(routes=[Mount("/a", routes=[Route("/b", live)])]),
+    ),
+    "proxied": ("/live", lambda live: behind_a_proxy(Starlette(routes=[Mount("/live", live)]))),
     "dispatcher": ("/live", lambda live: DispatcherMiddleware({"/live": live})),
 }
 

@@ -19,7 +19,7 @@ def burn(seconds):
 def tracer():
     from opentelemetry import trace
 
-    return trace.get_tracer("library", "1.2")
+    return trace.get_tracer("library", "1.2", attributes={"team": "images"})
 
 
 def open_spans(count=1, gate=None):

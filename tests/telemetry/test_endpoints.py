@@ -4,10 +4,11 @@ import socket
 import httpx
 import psutil
 import pytest
+from asgi.protocol import lifespan
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from glasspool import Executor
-from glasspool.telemetry import instrument, metrics_app, metrics_wsgi_app, serve_metrics
+from glasspool import Executor, Pool
+from glasspool.telemetry import instrument, live_app, metrics_app, metrics_wsgi_app, serve_metrics
 from support import tasks
 from support.scrapes import Scrape
 
@@ -76,3 +77,19 @@ def test_the_threaded_server_listens_on_loopback_until_it_is_closed(registry):
 def test_a_port_in_use_is_an_error_at_once(registry):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OSError, match="in use"):
         serve_metrics(taken.getsockname()[1], registry=registry)
+
+
+@pytest.mark.parametrize("make", [metrics_app, lambda: live_app(Pool())], ids=["metrics", "live"])
+async def test_an_app_that_is_served_alone_answers_the_lifespan(make):
+    async with lifespan(make(), Pool()) as run:
+        pass
+    assert [said for said, _ in run.heard] == ["startup.complete", "shutdown.complete"]
+
+
+async def test_a_registry_that_was_emptied_can_be_used_again(make_pool, registry):
+    instrument(Pool(), registry=registry)
+    for collector in list(registry._collector_to_names):
+        registry.unregister(collector)
+    instrument(pool := make_pool(), registry=registry)
+    await pool.run(int)
+    assert Scrape(registry.collect())("tasks_total", outcome="ok") == 1

@@ -10,6 +10,7 @@ from math import inf
 import httpx
 import psutil
 import pytest
+from prometheus_client.mmap_dict import MmapedDict
 
 from glasspool import Pool
 from glasspool.telemetry import instrument, metrics_app
@@ -169,11 +170,19 @@ def test_recycled_workers_leave_no_files_and_lose_no_spans(folder, env):
     assert len(writers(folder)) == 1
 
 
+def test_a_scrape_passes_over_files_that_are_not_named_by_a_pid(folder):
+    MmapedDict(str(folder / "gauge_livesum_web-1.db")).close()
+    assert list(_AllProcesses(str(folder)).collect()) == []
+
+
+@pytest.mark.parametrize("spelling", [str.upper, str.lower])
 @pytest.mark.parametrize("use", [metrics_app, lambda: instrument(Pool())])
 @pytest.mark.parametrize(
     ("name", "message"), [("missing", "not a directory"), ("", "after prometheus_client")]
 )
-def test_a_set_up_that_would_lose_the_metrics_is_refused(monkeypatch, folder, use, name, message):
-    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(folder / name))
+def test_a_set_up_that_would_lose_the_metrics_is_refused(
+    monkeypatch, folder, spelling, use, name, message
+):
+    monkeypatch.setenv(spelling("PROMETHEUS_MULTIPROC_DIR"), str(folder / name))
     with pytest.raises(ValueError, match=message):
         use()

@@ -155,6 +155,7 @@ async def test_a_tasks_own_spans_arrive_whole(make_either, provider, spans):
     assert (outer.kind, outer.resource) == (SpanKind.CLIENT, task.resource)
     scope = outer.instrumentation_scope
     assert (scope.name, scope.version) == ("library", "1.2")
+    assert scope.attributes == {"team": "images"}
     assert task.start_time < outer.start_time <= inner.end_time < task.end_time
 
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -181,6 +182,13 @@ async def test_spans_past_a_tasks_cap_are_dropped_and_counted(trace_pool, spans,
     await pool.run(traced.open_spans, 1)
     assert [span.attributes["number"] for span in spans("inner")] == [*range(1000), 0]
     assert scrape()("telemetry_dropped_total", kind="spans") == 7
+
+
+async def test_a_provider_that_the_environment_names_loses_no_span(trace_pool, spans):
+    await trace_pool(env={"OTEL_PYTHON_TRACER_PROVIDER": "sdk_tracer_provider"}).run(
+        traced.open_spans
+    )
+    assert len(spans("inner")) == 1
 
 
 async def test_a_workers_own_provider_is_kept_and_flushed(trace_pool, spans, tmp_path):
