@@ -102,7 +102,7 @@ class PoolMiddleware:
             await self.app(scope, receive, send)
 
     async def _http(self, scope: Message, receive: Receive, send: Send) -> None:
-        reply = _Reply(send)
+        reply = _Reply(scope, send)
         try:
             await self.app(scope, receive, reply.send)
         except Exception as error:
@@ -132,30 +132,39 @@ class _Reply:
 
     That is how frameworks send their error pages. It is also how they send the response of the
     application's own handler, and only what they do next tells the two apart.
+
+    `BaseHTTPMiddleware` relays a mounted application's error page from another task, where no
+    error can be seen. So a mounted application's 500 of a known length is held back too.
     """
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, scope: Message, send: Send) -> None:
+        self._scope = scope
         self.started = False
         self.cause: BaseException | None = None
         self._send = send
         self._held: list[Message] = []
+        self._holding = False
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            error = sys.exception() if message["status"] == 500 else None
-            if error is not None and error_response(error) is not None:
-                self.cause = error
-            else:
-                self.started = True
-        if self.cause is None:
+            if message["status"] == 500:
+                error = sys.exception()
+                self.cause = error if error is not None and error_response(error) else None
+                self._holding = self.cause is not None or self._may_be_relayed(message)
+            self.started = not self._holding
+        if not self._holding:
             await self._send(message)
             return
         self._held.append(message)
-        if message.get("more_body"):
+        if message.get("more_body") and self.cause is not None:
             await self.release()
 
+    def _may_be_relayed(self, start: Message) -> bool:
+        mounted = "app_root_path" in self._scope
+        return mounted and any(name == b"content-length" for name, _ in start.get("headers", ()))
+
     async def release(self) -> None:
-        self.started, self.cause = True, None
+        self.started, self._holding, self.cause = True, False, None
         while self._held:
             await self._send(self._held.pop(0))
 

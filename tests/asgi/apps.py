@@ -1,5 +1,6 @@
 """One endpoint in each framework, with the middleware added in each way."""
 
+from functools import partial
 from typing import Annotated
 
 import fastapi
@@ -56,8 +57,8 @@ def in_a_mounted_app(work, **options):
     return starlette.applications.Starlette(routes=[Mount("", in_fastapi(work, **options))])
 
 
-def behind_http_middleware(work, **options):
-    app = in_fastapi(work, **options)
+def behind_http_middleware(work, make=in_fastapi, **options):
+    app = make(work, **options)
     app.add_middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_next(request))
     return app
 
@@ -89,6 +90,7 @@ SETUPS = {
     "mounted-added": added(in_a_mounted_app),
     "http-middleware-wrapped": wrapped(behind_http_middleware),
     "http-middleware-added": added(behind_http_middleware),
+    "mounted-http-middleware": added(partial(behind_http_middleware, make=in_a_mounted_app)),
     "litestar-wrapped": wrapped(in_litestar),
     "litestar-extras-wrapped": wrapped(in_litestar_with_extras),
     "litestar-listed": listed_in_litestar,
