@@ -96,19 +96,24 @@ def seen(demo, prometheus):
 
     driver = traffic.Traffic(demo.service.url)
 
-    def play(scene, answer, seconds=0):
+    def play(scene, *answers, seconds=0):
         def shown():
             asyncio.run(driver.play(dataclasses.replace(scene, seconds=seconds), asyncio.Event()))
-            return driver.seen[answer] > before
+            return any((driver.seen - before)[answer] for answer in answers)
 
-        before = driver.seen[answer]
+        before = driver.seen.copy()
         eventually(shown, lambda: f"{scene.title}: {driver.seen}")
 
     # A counter shows an event only against an earlier scrape.
     play(traffic.CALM, "error")
     prometheus.wait_for_a_scrape()
     play(traffic.CRASHES, "crash")
-    play(traffic.FLOOD, "queue-depth", 0.5)
+    # Which limit refuses the flood depends on the machine's speed. A crash has no run time to
+    # project a wait from, so those fill the queue at any speed.
+    play(traffic.FLOOD, "queue-depth", "queue-wait", seconds=0.5)
+    play(
+        traffic.Scene("a pile of crashes", 0, (traffic.Callers("/crash", count=60),)), "queue-depth"
+    )
     play(traffic.HANGS, "timeout")
     play(traffic.RUSH, "queue-wait")
     prometheus.wait_for_a_scrape()
