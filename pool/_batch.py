@@ -17,7 +17,7 @@ import anyio.lowlevel
 from . import _verdicts, _wire
 from ._call import Call
 from ._errors import PoolClosedError
-from ._loop import Callback, Waiter, wake
+from ._loop import Callback, Waiter, nothing, wake
 from ._options import Timeout, whole
 from ._scheduler import AHEAD_TASKS, AHEAD_WORK
 
@@ -31,6 +31,8 @@ Progress = Callable[[int], object]
 _SLACK = 4
 # How long a slow iterator is read before the event loop gets a turn.
 _FEED_TIME = 0.002
+# How long a source may take to clean up, once the reader that waits for it has been cancelled.
+_CLEANUP_GRACE = 1.0
 
 _OUTSIDE = "Read an imap inside `async with pool.imap(...) as results:`"
 
@@ -96,6 +98,7 @@ class Batch:
             self._source = iter(items)
         self._lazy = True
         self._entered = self._exhausted = self._stopped = self._left = self._feeding = False
+        self._cut_short = False
         self._running: set[_Chunk] = set()
         self._unread: deque[_Chunk] = deque()  # All if ordered, else the finished ones.
         self._values: deque[Any] = deque()
@@ -105,7 +108,9 @@ class Batch:
         self._source_error: BaseException | None = None
         self._reader: Waiter | None = None
         self._feeder: Waiter | None = None
-        self._cancel_helpers: list[Callback] = []
+        self._pulling = False  # The feeder is inside the source, waiting for an item.
+        self._cancel_feeder: Callback = nothing
+        self._cancel_watch: Callback = nothing
 
     # Reading
 
@@ -130,10 +135,8 @@ class Batch:
         if self._async_source is not None:
             # In a task of its own, or a source that waits would hold back finished results.
             feed = functools.partial(self._run_feeder, self._async_source)
-            self._cancel_helpers = [
-                driver.loop.spawn(feed, contextvars.copy_context()),
-                driver.loop.spawn(self._watch_for_close),
-            ]
+            self._cancel_feeder = driver.loop.spawn(feed, contextvars.copy_context())
+            self._cancel_watch = driver.loop.spawn(self._watch_for_close)
         elif self._source is not None and self._lazy:
             try:
                 self._feed(self._source)
@@ -144,14 +147,23 @@ class Batch:
 
     async def __aexit__(self, *_: object) -> None:
         self._left = True
+        self._cut_short = bool(self._running or self._unread or self._values or not self._exhausted)
         self._driver.scheduler.holds -= not self._lazy
         self._stop()
-        if self._feeding:
-            # So that the caller may close whatever the source reads from.
+        # So that the caller may close whatever the source reads from.
+        try:
+            await self._wait_for_feeder()
+        except BaseException:
+            cancel_timer = self._driver.loop.call_later(_CLEANUP_GRACE, self._cancel_feeder)
             with anyio.CancelScope(shield=True):
-                while self._feeding:
-                    self._reader = self._driver.loop.waiter()
-                    await self._reader
+                await self._wait_for_feeder()
+            cancel_timer()
+            raise
+
+    async def _wait_for_feeder(self) -> None:
+        while self._feeding:
+            self._reader = self._driver.loop.waiter()
+            await self._reader
 
     def __aiter__(self) -> Self:
         if self._left or not self._entered:
@@ -163,7 +175,8 @@ class Batch:
             if not self._entered:
                 raise RuntimeError(_OUTSIDE)
             if (chunk := await self._next_chunk()) is None:
-                raise StopAsyncIteration
+                # A reader in another task must not take a part for the whole.
+                raise RuntimeError(_OUTSIDE) if self._cut_short else StopAsyncIteration
             self._values.extend(chunk.results())
         return self._values.popleft()
 
@@ -247,7 +260,7 @@ class Batch:
     async def _run_feeder(self, source: AsyncIterator[Any]) -> None:
         if self._exhausted:
             return
-        self._feeding = True
+        self._feeding, cancelled = True, anyio.get_cancelled_exc_class()
         try:
             try:
                 await self._feed_from(source)
@@ -255,7 +268,7 @@ class Batch:
                 # It may be cancelled inside the generator or outside; either way that ends it.
                 if isinstance(source, AsyncGenerator):
                     await source.aclose()
-        except anyio.get_cancelled_exc_class():
+        except cancelled:
             self._give_up(RuntimeError("The source of the items was cancelled before its end"))
             raise
         except BaseException as error:
@@ -267,7 +280,9 @@ class Batch:
     async def _feed_from(self, source: AsyncIterator[Any]) -> None:
         items: list[Any] = []
         try:
+            self._pulling = True
             async for item in source:
+                self._pulling = False
                 items.append(item)
                 if len(items) == self._chunksize:
                     items, full = [], items
@@ -278,7 +293,9 @@ class Batch:
                         await self._feeder
                 if self._exhausted:
                     return
+                self._pulling = True
         finally:
+            self._pulling = False
             if items and not self._exhausted:
                 self._submit(items, monotonic())
                 self._driver.settle()
@@ -348,8 +365,13 @@ class Batch:
 
     def _stop(self) -> None:
         self._stopped = self._exhausted = True
-        while self._cancel_helpers:
-            self._cancel_helpers.pop()()
+        self._cancel_watch()
+        # Only a source that is waiting is cancelled: on trio that cuts its clean-up short too.
+        if self._pulling:
+            self._pulling = False
+            self._cancel_feeder()
+        elif self._feeder is not None:
+            wake(self._feeder)
         self._unread.clear()
         self._values.clear()
         now = monotonic()

@@ -9,13 +9,13 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from time import time
+from time import monotonic, time
 from typing import Any
 
 import anyio
 
 from . import events
-from ._loop import Callback, Loop, Waiter, nothing, wake
+from ._loop import Callback, Loop, Waiter, nothing, wait, wake
 
 MAX_BACKLOG = 1000  # Events that one async listener may have waiting.
 FLUSH_GRACE = 1.0
@@ -161,11 +161,11 @@ class Bus:
 
     async def flush(self, loop: Loop) -> None:
         """Give async listeners a moment to catch up, then cancel those that have not."""
+        deadline = monotonic() + FLUSH_GRACE
         try:
-            with anyio.move_on_after(FLUSH_GRACE):
-                while self._draining.keys() - {_serving.get()}:
-                    self._flushers.append(waiter := loop.waiter())
-                    await waiter
+            while self._draining.keys() - {_serving.get()} and monotonic() < deadline:
+                self._flushers.append(waiter := loop.waiter())
+                await wait(loop, waiter, deadline - monotonic())
         finally:
             self.cancel_listeners()
 

@@ -11,6 +11,7 @@ from ._shared_buffer import Descriptor, SharedBuffer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from pickle import Pickler, dumps, load, loads
     from typing import Any
 
@@ -39,7 +40,7 @@ class Parcel:
         self._arrays = len(arrays)
         self.size = sum(map(len, self.pieces))
         self.fits_mailbox = self.size < LARGE and not shared
-        self._shared = shared
+        self.shared = shared
         self._files = [buffer._prepare_to_send() for buffer in shared] if shared else []
 
     def store(self, segments: _segments.Segments) -> tuple[bytes, list[Descriptor]]:
@@ -50,10 +51,13 @@ class Parcel:
             *self._files,
         ]
 
-    def commit(self) -> None:
-        """The parcel is leaving, so buffers that it moves now detach."""
-        for buffer in self._shared:
-            buffer._sent()
+    def leave(self, send: Callable[[], None]) -> None:
+        """Buffers that it moves detach once `send` has succeeded."""
+        for buffer in self.shared:
+            buffer._open_file()  # Another parcel may have moved it since this one was packed.
+        send()
+        while self.shared:
+            self.shared.pop()._sent()
 
 
 class Delivery:

@@ -118,14 +118,13 @@ class Connection:
             if not wanted:
                 release(files)
                 return
-            self.link.send_files(files)
+            parcel.leave(lambda: self.link.send_files(files))
         except Exception as error:
             if wanted:
                 failure = SerializationError.about("argument", "put in shared memory", error)
                 now = monotonic()
                 self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, now)
             return
-        parcel.commit()
         self._was_sent_segments = True
         self.send(call, body, len(files))
 
@@ -303,6 +302,8 @@ class Stillborn:
 
     def memory(self) -> int:
         return 0
+
+    unclaimed = memory
 
     def __getattr__(self, name: str) -> Any:
         return lambda *args: None

@@ -94,7 +94,7 @@ class Core:
         """The last step before submitting, in the caller's context."""
         call.id = next_id()
         if (driver := self.driver) is not None and driver.readers.of:
-            driver.readers.note(call, driver.loop.current_task())
+            driver.readers.note(call)
         if self.observer is not None:
             try:
                 call.context = self.observer.context(call.name, call.id)

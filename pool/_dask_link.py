@@ -66,6 +66,9 @@ class DaskLink:
         tickets, self._unclaimed = self._unclaimed, b""
         return tickets
 
+    def unclaimed(self) -> int:
+        return 0
+
     def dump(self) -> None:
         self._channel.send_urgent("dump")
 

@@ -6,6 +6,7 @@ the scheduler an input calls `settle` afterwards.
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import multiprocessing
 import os
@@ -28,19 +29,17 @@ from ._errors import SerializationError, TaskCancelled
 from ._inspect import StackRequests
 from ._launcher import Death, Link
 from ._local_command import import_path
-from ._loop import Callback, Loop, Waiter, nothing, wake
+from ._loop import Callback, Loop, Waiter, nothing, wait, wake
 from ._process import over_memory_limit
 from ._readers import Readers
 from ._records import Outbox, Slot, Task
-from ._scheduler import Scheduler
+from ._scheduler import PULSE, Scheduler
 from ._stats import PoolState
 from ._transfers import Transfers
 from ._wire import NEVER
 
 if TYPE_CHECKING:
     from ._core import Core
-
-PULSE = 0.2
 
 _drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
 
@@ -63,7 +62,7 @@ class Driver:
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
         self.stacks = StackRequests(loop)
-        self.readers = Readers()
+        self.readers = Readers(loop)
         self._core = core
         self._config = config = core.config
         self._bus = core.bus
@@ -120,20 +119,35 @@ class Driver:
             return "closed" if self.ended else "closing"
         return "running" if fleet.awaited.issubset(fleet.dead) else "starting"
 
-    async def changed(self) -> None:
+    async def changed(self, at_most: float = NEVER) -> None:
         """Wait until a worker is ready or gone, or the run is closing or over."""
         waiter = self.loop.waiter()
         self._watchers.append(waiter)
         try:
-            await waiter
+            await wait(self.loop, waiter, at_most)
         finally:
             self._watchers.remove(waiter)
+
+    async def destroy(self) -> None:
+        """Killing is quick, and a cancelled caller should leave no process behind either."""
+        self.close(at_once=True)
+        cancel = None
+        while not self.ended:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self.changed()
+                except asyncio.CancelledError as error:  # asyncio's own passes through a shield.
+                    cancel = error
+        if cancel is not None:
+            self._bus.cancel_listeners()
+            raise cancel
+        await self._bus.flush(self.loop)
 
     async def wait_until_ready(self) -> None:
         fleet, rules = self.scheduler.fleet, self._config.rules
         fleet.revive(monotonic())
         self.settle()
-        await self.loop.checkpoint()
+        await self.checkpoint()  # Also loads anyio's backend, which would delay the first task.
         while True:
             if self.scheduler.closing:
                 raise _verdicts.closed(rules.name, "was closed before it was ready")
@@ -150,7 +164,7 @@ class Driver:
     def submit(self, call: Call) -> None:
         """From the caller's task. In a scope that is already cancelled, the task only ends."""
         if anyio.current_effective_deadline() == -NEVER:
-            self.scheduler.cancel(call, monotonic())
+            self.scheduler.pass_over(call, monotonic())
         else:
             self.scheduler.submit(call, monotonic())
         self.settle()
@@ -293,10 +307,10 @@ class Driver:
                 connection.check_for_silence()
             if connection.slot in self.scheduler.fleet.free and not connection.slot.tasks:
                 connection.link.rest()
-        if self.readers.of and (stuck := self.readers.deadlocked(self.scheduler)):
-            error = _verdicts.deadlocked(self._config.rules, stuck)
-            self.scheduler.finish(stuck, "error", error, monotonic())
-            self.settle()
+        if self.readers.of:
+            self.readers.break_deadlocks(self.scheduler, monotonic())
+        self.scheduler.pulse(monotonic())
+        self.settle()
         if monotonic() >= self.transfers.trim_at:
             self.transfers.trim(self.connections.values())
         if observer := self._core.observer:
@@ -416,6 +430,9 @@ class Driver:
 
     def recall(self, slot: Slot) -> Collection[int]:
         return self.connections[slot].recall()
+
+    def has_claimed(self, slot: Slot) -> bool:
+        return self.connections[slot].link.unclaimed() < len(slot.tasks)
 
     def cancel(self, slot: Slot, task: Task) -> None:
         self.connections[slot].control(_wire.CANCEL, task.id)

@@ -6,6 +6,10 @@ _ADVICE = {
     "'generator'": "To get a generator's items, run it with pool.stream().",
     "No module named": "The module must be importable on both sides, and on every Dask node.",
     "memoryview": "Pass bytes, or the SharedBuffer itself instead of its view.",
+    **dict.fromkeys(
+        ("open files", "file descriptors"),
+        "Raise `ulimit -n`, or keep fewer files and SharedBuffers open.",
+    ),
     "SharedBuffer": "See docs/buffers.md.",
 }
 
@@ -103,11 +107,8 @@ class SerializationError(PoolError):
             "Build what cannot be pickled in the task or the initializer. Code in an importable "
             "module crosses by name, without the objects that it uses.",
         )
-        problem = cls(
-            f"The {whose} {part} cannot be {verb}: {type(error).__name__}: {safe_str(error)}. "
-            + advice,
-            part=part,
-        )
+        why = f"{type(error).__name__}: {safe_str(error).rstrip('.')}"
+        problem = cls(f"The {whose} {part} cannot be {verb}: {why}. {advice}", part=part)
         problem.__cause__ = error
         return problem
 

@@ -75,10 +75,8 @@ class Fleet:
     def grow(self, waiting: int, now: float) -> None:
         counts = self.counts
         while counts[State.EMPTY] and not self.closed:
-            if (
-                waiting
-                <= (counts[State.STARTING] + counts[State.BACKOFF]) * self._rules.concurrency
-            ):
+            coming = counts[State.STARTING] + counts[State.BACKOFF]
+            if waiting <= coming * self._rules.concurrency:
                 return
             self._spawn(next(slot for slot in self.slots if slot.state is State.EMPTY), now)
 
@@ -103,7 +101,8 @@ class Fleet:
         if slot.state is not State.READY:
             return
         if slot.tasks:
-            if slot.budget and not slot.displaced and len(slot.tasks) < self._rules.concurrency:
+            lasting = slot.budget and not (slot.displaced or slot.stopping)
+            if lasting and len(slot.tasks) < self._rules.concurrency:
                 self.free[slot] = None
         elif self.closed or not slot.budget:
             self._stop(slot, "close" if self.closed else "max-tasks", EXIT_GRACE, now)
@@ -241,6 +240,7 @@ class Fleet:
         slot.replaces = replaces
         slot.pid = slot.ending = slot.fault = None
         slot.killed = slot.proven = slot.displaced = False
+        slot.unheeded = 0
         self._enter(slot, State.EMPTY, now)
 
     def _enter(self, slot: Slot, state: State, now: float) -> None:

@@ -65,6 +65,21 @@ class CallFuture(Future[Any]):
         started = call is not None and call.worker is not None and not call.withdrawn
         return started and not self.done()
 
+    def result(self, timeout: float | None = None) -> Any:
+        self._refuse_to_deadlock(timeout)
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # A raised error's traceback leads back here.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_to_deadlock(timeout)
+        return super().exception(timeout)
+
+    def _refuse_to_deadlock(self, timeout: float | None) -> None:
+        if timeout is None and self._call is not None and not self.done():
+            self._thread.refuse_to_block()
+
     def __repr__(self) -> str:
         text = super().__repr__()
         return text.replace("state=pending", "state=running") if self.running() else text

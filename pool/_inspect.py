@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
 from . import _wire
-from ._loop import Loop, Waiter, wake
+from ._loop import Loop, Waiter, wait, wake
 from ._records import AHEAD, Slot, State, Totals
 from ._scheduler import Scheduler
 from ._stacks import Location, format_stack
@@ -94,8 +92,7 @@ class StackRequests:
         if answers:
             self._open[request] = answers, set(answers), waiter
             try:
-                with anyio.move_on_after(STACKS_WAIT):
-                    await waiter
+                await wait(self._loop, waiter, STACKS_WAIT)
             finally:
                 del self._open[request]
         return {slot: stacks for slot, stacks in answers.items() if stacks}

@@ -69,6 +69,9 @@ class Link(Protocol):
     def recall(self) -> bytes:
         """Take back the tickets that the worker has not read. If remote, only from `exited`."""
 
+    def unclaimed(self) -> int:
+        """How many tickets the worker is known not to have read."""
+
     def poll(self) -> object:
         """Give the sink now whatever has arrived."""
 

@@ -13,6 +13,7 @@ from ._errors import PoolError
 from ._launcher import Death, Sink, WorkerSpec
 from ._loop import Callback, Loop, nothing
 from ._stacks import format_dump
+from ._wire import TICKET
 
 if TYPE_CHECKING:
     from ._shared_buffer import Descriptor
@@ -180,6 +181,15 @@ class LocalLink:
         except BlockingIOError:
             return b""
 
+    def unclaimed(self) -> int:
+        import fcntl
+        import termios
+
+        if self._closed:
+            return 0
+        waiting = fcntl.ioctl(self._tickets_in, termios.FIONREAD, bytes(4))
+        return int.from_bytes(waiting, sys.byteorder) // TICKET.size
+
     def poll(self) -> bool:
         if not self._reading:
             return False
@@ -244,8 +254,8 @@ class LocalLink:
         try:
             self._sink.exited(death)
         finally:
-            self._process.join()
             self.close_files()
+            self._process.join()
 
     def abandon(self) -> None:
         if not self._closed:

@@ -81,6 +81,15 @@ def wake(waiter: Waiter) -> None:
             waiter.set_result(None)
 
 
+async def wait(loop: Loop, waiter: Waiter, seconds: float) -> None:
+    """Not a cancel scope: an older anyio's can swallow an `asyncio.timeout` that fires with it."""
+    cancel_timer = loop.call_later(seconds, lambda: wake(waiter))
+    try:
+        await waiter
+    finally:
+        cancel_timer()
+
+
 class _OnDrop:
     """asyncio has no hook for closing, but a closed loop drops its timers, and so this."""
 

@@ -12,6 +12,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import AbstractAsyncContextManager
+from time import monotonic
 from types import TracebackType
 from typing import (
     TYPE_CHECKING,
@@ -25,12 +26,9 @@ from typing import (
     overload,
 )
 
-import anyio
-
 from ._batch import Batch, Progress
 from ._call import Call
 from ._core import Core
-from ._driver import Driver
 from ._emitter import Emitter
 from ._options import DEFAULT, PoolOptions, Timeout, configure, time_limit, whole
 from ._stats import PoolStats
@@ -294,33 +292,25 @@ class Pool(Emitter):
 
         Past `timeout`, or if this call is cancelled, the pool is destroyed.
         """
-        limit = time_limit("timeout", timeout, zero=True)
+        deadline = monotonic() + time_limit("timeout", timeout, zero=True)
         driver = self._core.current()
         self._core.closed = True
         if driver is None:
             return
         try:
             driver.close(at_once=False)
-            with anyio.move_on_after(limit):
-                while not driver.ended:
-                    await driver.changed()
+            with driver.readers.closing():
+                while not driver.ended and (left := deadline - monotonic()) > 0:
+                    await driver.changed(left)
         finally:
-            await self._destroy(driver)
+            await driver.destroy()
 
     async def destroy(self) -> None:
         """End the workers now. Unfinished calls raise `PoolClosedError`."""
         driver = self._core.current()
         self._core.closed = True
         if driver is not None:
-            await self._destroy(driver)
-
-    async def _destroy(self, driver: Driver) -> None:
-        driver.close(at_once=True)
-        # Killing is quick, and a cancelled caller should leave no process behind either.
-        with anyio.CancelScope(shield=True):
-            while not driver.ended:
-                await driver.changed()
-        await self._core.bus.flush(driver.loop)
+            await driver.destroy()
 
     if not TYPE_CHECKING:
 

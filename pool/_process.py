@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -52,19 +53,15 @@ class WorkerProcess:
         self._limit = spec.memory_limit
         self._code: int | None = None
         self._fault: Death | None = None
+        self._fatal_size = 0
         self._doomed = False
         self._busy = threading.Event()
         self._gone = threading.Event()
-        self._thread = _start(self._live, spec, fds, lifeline, on_spawn, on_exit)
+        self._on_spawn, self._on_exit = on_spawn, on_exit
+        self._swept = True
+        self._thread = _start(self._live, spec, fds, lifeline)
 
-    def _live(
-        self,
-        spec: WorkerSpec,
-        fds: list[int],
-        lifeline: int,
-        on_spawn: Callable[[], None],
-        on_exit: Callable[[], None],
-    ) -> None:
+    def _live(self, spec: WorkerSpec, fds: list[int], lifeline: int) -> None:
         # The worker inherits the mask, and lifts it once its handlers are in place.
         signal.pthread_sigmask(signal.SIG_SETMASK, PARENT_SIGNALS)
         try:
@@ -80,32 +77,29 @@ class WorkerProcess:
                     stack.callback(_start(self._guard_memory, self._limit).join)
                     stack.callback(self._busy.set)
                     stack.callback(self._gone.set)
-                on_spawn()
+                self._on_spawn()
                 if not self._doomed:
                     worker.wait()
                 self.kill()
         except Exception as error:
             self._fault = Death("start-failed", detail=f"it could not be spawned: {error}")
-        on_exit()
+        self._on_exit()
+        # With no descriptor to spare, the sweep must wait for the worker's own to be closed.
+        for _ in range(50):
+            if self._swept:
+                return
+            time.sleep(0.01)
+            self._swept = _sweep(self.pid)
 
     def _reap(self, worker: subprocess.Popen[bytes]) -> None:
         self.kill()
         self._code = worker.wait()
-        # Commands such as `timeout` and shells with job control make groups of their own.
-        groups = {worker.pid, *_os.groups_in_session(worker.pid)}
-        for group in groups - {worker.pid}:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, signal.SIGKILL)
-        # As pid 1 of a container, we inherit whatever the worker's tasks had started.
-        for group in groups:
-            with contextlib.suppress(ChildProcessError):
-                while True:
-                    os.waitpid(-group, 0)
+        self._swept = _sweep(worker.pid)
 
     def _guard_memory(self, limit: int) -> None:
         while not self._gone.wait(_MEMORY_POLL):
             if (used := self.memory()) > limit:
-                self._fault = over_memory_limit(used, limit)
+                self._fault, self._fatal_size = over_memory_limit(used, limit), used
                 self.kill()
                 return
             self._busy.wait(_IDLE_MEMORY_POLL)
@@ -120,7 +114,9 @@ class WorkerProcess:
             self._busy.set()
 
     def memory(self) -> int:
-        return _os.own_memory(self.pid) if self.pid and self._code is None else 0
+        used = _os.own_memory(self.pid) if self.pid and self._code is None else 0
+        # Or one that was killed just as it became ready would pass for small enough.
+        return max(used, self._fatal_size)
 
     def request_dump(self) -> None:
         self._signal(os.kill, DUMP_SIGNAL)
@@ -156,6 +152,24 @@ class WorkerProcess:
 def over_memory_limit(used: int, limit: int) -> Death:
     detail = f"it used {used:,} bytes, which is over memory_limit={limit:,}"
     return Death("memory-limit", signal="SIGKILL", detail=detail)
+
+
+def _sweep(session: int) -> bool:
+    """End what is left in a dead worker's session. False if processes could not be listed."""
+    try:
+        # Commands such as `timeout` and shells with job control make groups of their own.
+        groups = {session, *_os.groups_in_session(session)}
+    except OSError:
+        return False
+    for group in groups - {session}:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+    # As pid 1 of a container, we inherit whatever the worker's tasks had started.
+    for group in groups:
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.waitpid(-group, 0)
+    return True
 
 
 def _spawn(argv: list[str], **options: Any) -> subprocess.Popen[bytes]:

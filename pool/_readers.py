@@ -1,51 +1,105 @@
-"""Finds the one deadlock that a pool can be led into.
+"""Breaks the deadlocks that a stream's reader can lead a pool into.
 
 A stream that is ahead of its reader pauses, and keeps its lane. If every lane is held that way,
-and each of those readers is itself waiting for a task in line, nothing can ever move.
+and each of those readers is waiting for a task in line, nothing can ever move. Nor can a reader
+that waits for the pool to close, which waits for its stream.
+
+A reader may also wait through async tasks that it has started, as with `gather`. That cannot be
+seen, so it is assumed once such a task has waited, and the stream gone unread, for `PATIENCE`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextvars import ContextVar
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple
 
+from . import _verdicts
 from ._records import QUEUED, State
 
 if TYPE_CHECKING:
     from ._call import Call
+    from ._loop import Loop
     from ._scheduler import Scheduler
     from ._stream import Stream
 
+PATIENCE = 5.0
+
+# The ids of the streams in whose blocks this async task is, or was started.
+_within: ContextVar[frozenset[int]] = ContextVar("glasspool_streams", default=frozenset())
+
+
+class _Wait(NamedTuple):
+    caller: object
+    within: frozenset[int]
+    since: float
+
 
 class Readers:
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop) -> None:
         self.of: dict[Stream, object] = {}  # The async task that entered each open stream.
-        self._submitted: dict[object, weakref.WeakSet[Call]] = {}
+        self._loop = loop
+        self._calls: weakref.WeakKeyDictionary[Call, _Wait] = weakref.WeakKeyDictionary()
+        self._closes: list[_Wait] = []
 
-    def enter(self, stream: Stream, reader: object) -> None:
-        self.of[stream] = reader
-        self._submitted.setdefault(reader, weakref.WeakSet())
+    def enter(self, stream: Stream) -> None:
+        self.of[stream] = self._loop.current_task()
+        _within.set(_within.get() | {stream.id})
 
     def leave(self, stream: Stream) -> None:
-        if (reader := self.of.pop(stream, None)) not in self.of.values():
-            self._submitted.pop(reader, None)
+        self.of.pop(stream, None)
+        _within.set(_within.get() - {stream.id})
 
-    def note(self, call: Call, caller: object) -> None:
-        if (calls := self._submitted.get(caller)) is not None:
-            calls.add(call)
+    def note(self, call: Call) -> None:
+        if _within.get():
+            self._calls[call] = self._this_wait()
 
-    def deadlocked(self, scheduler: Scheduler) -> Call | None:
-        """A task whose failure would let things move again."""
-        fleet, victim = scheduler.fleet, None
-        paused = {stream.id: reader for stream, reader in self.of.items() if stream.is_paused()}
-        if fleet.free:
-            return None
-        for slot in fleet.slots:
+    @contextlib.contextmanager
+    def closing(self) -> Iterator[None]:
+        self._closes.append(wait := self._this_wait())
+        try:
+            yield
+        finally:
+            self._closes.remove(wait)
+
+    def _this_wait(self) -> _Wait:
+        return _Wait(self._loop.current_task(), _within.get(), monotonic())
+
+    def _holds_up(self, wait: _Wait, stream: Stream, now: float) -> bool:
+        unread = now - max(wait.since, stream.read_at)
+        return wait.caller is self.of[stream] or (stream.id in wait.within and unread > PATIENCE)
+
+    def break_deadlocks(self, scheduler: Scheduler, now: float) -> None:
+        rules = scheduler.rules
+        paused = {stream.id: stream for stream in self.of if stream.is_paused()}
+        for stream in paused.values():
+            if any(self._holds_up(wait, stream, now) for wait in self._closes):
+                how = f"was closed by the reader of {stream.name}, before the stream had ended"
+                scheduler.cancel(stream, now, _verdicts.closed(rules.name, how))
+        for call in self._stuck(scheduler, paused, now):
+            scheduler.finish(call, "error", _verdicts.deadlocked(rules, call), now)
+
+    def _stuck(self, scheduler: Scheduler, paused: dict[int, Stream], now: float) -> list[Call]:
+        """One reader's tasks in line, if nothing can move until they fail."""
+        stuck: list[Call] = []
+        if scheduler.fleet.free:
+            return []
+        for slot in scheduler.fleet.slots:
             if slot.state is not State.DEAD and not (slot.state is State.READY and slot.tasks):
-                return None
+                return []
             for task_id in slot.tasks:
-                calls = self._submitted[paused[task_id]] if task_id in paused else ()
-                victim = next((c for c in calls if c.phase is QUEUED and c.is_awaited()), None)
-                if victim is None:
-                    return None
-        return victim
+                if (stream := paused.get(task_id)) is None:
+                    return []
+                stuck = [
+                    call
+                    for call, wait in self._calls.items()
+                    if call.phase is QUEUED
+                    and call.is_awaited()
+                    and self._holds_up(wait, stream, now)
+                ]
+                if not stuck:
+                    return []
+        return stuck

@@ -63,7 +63,7 @@ class Task:
     cost: float = 0.0
     bounces: int = 0  # Workers that died before they could claim it.
     stuck_loading: bool = False
-    signalled: bool = False
+    signalled: float = -NEVER  # When its worker was last signalled for its stack.
     timed_out: bool = False
 
     outcome: Outcome | None = None  # Set once, when the caller is released.
@@ -91,6 +91,8 @@ class Slot:
         self.load = 0.0  # Their expected run time.
         self.budget: float = NEVER  # Tasks that the worker may still be given.
         self.proven = False  # The worker has finished a task.
+        self.stopping = 0  # Tasks that have been asked to stop, and may yet cost the worker.
+        self.unheeded = 0  # Pulses at which it had claimed nothing, since its last result.
         self.crashes = 0
         self.replaces: str | None = None
         self.ending: ExitReason | None = None
@@ -113,6 +115,9 @@ class Port(Protocol):
 
     def recall(self, slot: Slot) -> Collection[int]:
         """Take back every task that the worker has not claimed. It will never run those."""
+
+    def has_claimed(self, slot: Slot) -> bool:
+        """False if the worker is known to have taken up none of its tasks."""
 
     def probe(self, slot: Slot, task: Task) -> None:
         """Ask how long the task has run. The answer is `Scheduler.status`."""

@@ -4,11 +4,13 @@ The rules that it keeps:
 
 1. A submission ends exactly once, in `finish`.
 2. A task runs at most once. It is sent again only after the port has recalled it.
-3. Tasks start by priority, then by age, and none waits in line while a lane is free.
+3. Tasks start by priority, then by age, and none waits in line while a lane is free. A worker
+   that may be about to be killed has no free lane.
 4. A task handed ahead to a busy worker still counts as waiting. It is recalled before anything
    could make that show: a cancel, a kill, a more urgent task, a free worker, or a slow task in
    front of it.
-5. The worker's own clock decides a timeout, unless the worker cannot answer.
+5. The worker's own clock decides a timeout, unless the worker cannot answer: see `_timeouts`.
+6. A worker that will not take up its tasks is replaced, and they go back in line.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from typing import Any
 
 from . import _verdicts, events
 from ._errors import RejectedError
-from ._fleet import DUMP_WAIT, Fleet
+from ._fleet import Fleet
 from ._launcher import Death
 from ._options import Rules
 from ._queue import Estimates, Queue
@@ -26,19 +28,18 @@ from ._records import (
     AHEAD,
     NOWHERE,
     PAUSED,
-    PROBED,
     QUEUED,
     RUNNING,
     SIGNALLED,
     STOPPING,
     Outbox,
-    Phase,
     Port,
     Slot,
     State,
     Task,
     Totals,
 )
+from ._timeouts import Timeouts
 from ._wire import NEVER
 
 # A worker is handed tasks ahead until it has this much expected work, or this many.
@@ -46,9 +47,10 @@ AHEAD_WORK = 0.003
 AHEAD_TASKS = 64
 # A task that runs this long was not short after all, and those behind it are recalled.
 STALL = 0.006
-# A helper thread gets the GIL well within this, unless C code holds it.
-ANSWER_WAIT = 0.1
-MAX_BOUNCES = 3
+PULSE = 0.2
+# Counted in pulses, so that a pause of the whole machine does not count.
+MAX_UNHEEDED = 25
+MAX_BOUNCES = 3  # Workers that may die under a task which they have not claimed.
 _LONG = 1.0  # The cost of a task that is not known to be short.
 
 
@@ -64,6 +66,7 @@ class Scheduler:
         self._port = port
         self._outbox = outbox
         self._totals = totals
+        self._timeouts = Timeouts(rules, port, outbox)
         self._roomy: dict[Slot, None] = {}  # Busy slots that may take a task ahead.
         self._lending: dict[Slot, None] = {}  # Slots from which one may be recalled.
         self._lowest_ahead: float = NEVER
@@ -89,6 +92,11 @@ class Scheduler:
         self.queue.push(task)
         if fleet.free or fleet.elastic:
             self._dispatch(now)
+
+    def pass_over(self, task: Task, now: float) -> None:
+        """In place of `submit`, for a caller that is already cancelled."""
+        task.submitted, self.unfinished[task.id] = now, task
+        self.finish(task, "cancelled", None, now)
 
     def _admit(self, task: Task, now: float) -> bool:
         rules, queue = self.rules, self.queue
@@ -195,7 +203,22 @@ class Scheduler:
     def _unassign(self, slot: Slot, task: Task) -> None:
         del slot.tasks[task.id]
         slot.load = slot.load - task.cost if slot.tasks else 0.0
-        task.slot, task.deadline = None, NEVER
+        if task.phase is STOPPING:
+            slot.stopping -= 1
+        task.slot, task.deadline, task.phase = None, NEVER, NOWHERE
+
+    def _take_back(self, slot: Slot, task: Task) -> None:
+        """The worker will never run the task. If its caller still waits, it is in line again."""
+        started = task.phase is not AHEAD
+        self._unassign(slot, task)
+        slot.budget += 1
+        if task.outcome is None:
+            if started:
+                task.started = None
+                task.bounces += 1
+                self.queue.readmit(task)
+            self.queue.push(task)
+            self._outbox.wake(self.queue.expiry(task))
 
     # Handing ahead
 
@@ -243,21 +266,17 @@ class Scheduler:
             if task.phase is not AHEAD and task.outcome is None and not everything:
                 task.start_by = NEVER
                 self._port.send(slot, task)
-                continue
-            self._unassign(slot, task)
-            slot.budget += 1
-            if task.outcome is not None:
-                task.phase = NOWHERE
-                continue
-            if task.phase is not AHEAD:
-                task.started = None
-                task.bounces += 1
-                self.queue.readmit(task)
-            self.queue.push(task)
-            self._outbox.wake(self.queue.expiry(task))
+            else:
+                self._take_back(slot, task)
         if not everything:
             self._roomy[slot] = None
             self.fleet.released(slot, now)
+
+    def _is_in_line(self, task: Task, now: float) -> bool:
+        """Whether it is, once it has been recalled if it can be."""
+        if task.phase is AHEAD and task.slot in self._lending:
+            self._recall(task.slot, now)
+        return task.phase is QUEUED
 
     def _recall_all(self, now: float) -> None:
         for slot in list(self._lending):
@@ -289,9 +308,8 @@ class Scheduler:
         if duration > task.timeout and task.phase is not STOPPING:
             self._report_timeout(slot, task, None, now)
         self._unassign(slot, task)
-        task.phase = NOWHERE
         task.started = None
-        slot.proven = True
+        slot.proven, slot.unheeded = True, 0
         if outcome is not None:
             self.finish(task, outcome, value, now)
         self._advance(slot, ended, now)
@@ -309,24 +327,14 @@ class Scheduler:
                 if task.phase is AHEAD:
                     self._start(slot, task, ended if ended > task.sent else task.sent)
                 return
-            self._unassign(slot, task)
-            slot.budget += 1
+            self._take_back(slot, task)
             if task.outcome is None:
                 self._expire(task, now)
-            task.phase = NOWHERE
 
     def status(self, slot: Slot, task: Task, elapsed: float, stack: str | None, now: float) -> None:
         """The task has run for `elapsed`, or, if that is negative, is off the clock."""
-        if task.phase in (AHEAD, STOPPING):
-            return
-        asked = task.phase in (PROBED, SIGNALLED)
-        if asked and (elapsed >= task.timeout or (task.stuck_loading and elapsed < 0)):
+        if self._timeouts.answered(task, elapsed, now):
             self._time_out(slot, task, stack, now)
-        elif elapsed >= 0:
-            task.stuck_loading = False
-            self._await(task, RUNNING, now + task.timeout - elapsed)
-        elif task.phase is not PAUSED:
-            self._await(task, PAUSED, now + self.rules.start_timeout)
 
     def dumped(self, slot: Slot, stack: str | None, now: float) -> None:
         self.fleet.dumped(slot, stack, now)
@@ -340,12 +348,10 @@ class Scheduler:
         self._dispatch(now)
 
     def exited(self, slot: Slot, death: Death, now: float) -> None:
-        # The signal for a stack can itself be fatal, which is no fault of the task's code.
-        if not slot.fault and any(task.signalled for task in slot.tasks.values()):
+        if not slot.fault and self._timeouts.explains_death(slot, now):
             slot.ending = slot.ending or "timeout"
         if slot.ending:
-            detail = f"the pool killed it to stop another task ({slot.ending})"
-            fate = Death("killed", signal=death.signal, detail=f"{detail}; see concurrency")
+            fate = _verdicts.killed_for_another(slot.ending, death.signal)
         else:
             fate = death = slot.fault or death
         sent = list(slot.tasks.values())
@@ -358,7 +364,6 @@ class Scheduler:
             elif task.phase is SIGNALLED:
                 self._report_timeout(slot, task, death.stack, now)
             self._unassign(slot, task)
-            task.phase = NOWHERE
         self._roomy.pop(slot, None)
         self.fleet.exited(slot, death, names, now)
         for task in sent:
@@ -373,10 +378,7 @@ class Scheduler:
 
     def withdraw(self, task: Task, now: float) -> bool:
         """Cancel the task only if it has not started."""
-        if task.phase is AHEAD and task.slot in self._lending:
-            self._recall(task.slot, now)
-        waiting = task.phase is QUEUED
-        if waiting:
+        if waiting := self._is_in_line(task, now):
             self.finish(task, "cancelled", None, now)
         self._dispatch(now)
         return waiting
@@ -385,8 +387,6 @@ class Scheduler:
         """The caller has gone, or with `error`, has found that a running task has failed."""
         if task.outcome is not None or self.withdraw(task, now):
             return
-        if task.id not in self.unfinished:  # Its caller was cancelled before it could submit.
-            task.submitted, self.unfinished[task.id] = now, task
         slot = task.slot
         if slot is not None and task.phase is AHEAD:
             self._start(slot, task, now)
@@ -419,12 +419,10 @@ class Scheduler:
         if task.slot is slot:
             self._port.cancel(slot, task)
             if then_kill:
-                self._await(task, STOPPING, now + self.rules.kill_timeout)
+                slot.stopping += 1
+                self.fleet.free.pop(slot, None)
+                self._timeouts.enter(task, STOPPING, now + self.rules.kill_timeout)
         self._dispatch(now)
-
-    def _await(self, task: Task, phase: Phase, deadline: float) -> None:
-        task.phase, task.deadline = phase, deadline
-        self._outbox.wake(deadline)
 
     # Time
 
@@ -432,9 +430,7 @@ class Scheduler:
         """Act on deadlines. All that workers have said so far must have been passed in first."""
         self._outbox.wake_at = NEVER
         for task in self.queue.expired(now):
-            if task.phase is AHEAD and task.slot in self._lending:
-                self._recall(task.slot, now)
-            if task.phase is QUEUED:
+            if self._is_in_line(task, now):
                 self._expire(task, now)
         for slot in self.fleet.slots:
             if slot in self._lending and not self._is_brisk(slot, now):
@@ -453,16 +449,16 @@ class Scheduler:
             task.deadline = NEVER
             self.fleet.kill(slot, "timeout" if task.timed_out else "cancelled", now)
             self._recall(slot, now, everything=True)
-        elif task.phase is SIGNALLED:
+        elif self._timeouts.overdue(slot, task, now):
             self._time_out(slot, task, None, now)
-        elif task.phase is PROBED:
-            task.signalled = True
-            self._await(task, SIGNALLED, now + DUMP_WAIT)
-            self._port.dump(slot)
-        else:
-            task.stuck_loading = task.phase is PAUSED
-            self._await(task, PROBED, now + ANSWER_WAIT)
-            self._port.probe(slot, task)
+
+    def pulse(self, now: float) -> None:
+        """Call every `PULSE` seconds while there is work."""
+        for slot in self.fleet.slots:
+            if slot.tasks and not self._port.has_claimed(slot):
+                slot.unheeded += 1
+                if slot.unheeded >= MAX_UNHEEDED:
+                    self.fleet.condemn(slot, _verdicts.unheeding(MAX_UNHEEDED * PULSE), now)
 
     # Ending
 

@@ -28,7 +28,8 @@ class Stream(Call):
         self._driver: Driver | None = None
         self._items: deque[tuple[Message, float]] = deque()
         self._freed = 0.0
-        self._inside = False
+        self.read_at = 0.0
+        self._inside = self._cut_short = False
         # A large item is loaded off the loop. If its reader is cancelled, the next read gets it.
         self._loading = False
         self._loaded: tuple[Outcome, Any] | None = None
@@ -53,11 +54,12 @@ class Stream(Call):
             await driver.checkpoint()
             raise self.value
         self._inside = True
-        driver.readers.enter(self, driver.loop.current_task())
+        driver.readers.enter(self)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._inside = False
+        unread = self._items or self._loading or self._loaded or self.value is not None
+        self._inside, self._cut_short = False, bool(unread or self.outcome is None)
         self._stop(None)
 
     def _stop(self, error: BaseException | None) -> None:
@@ -91,6 +93,7 @@ class Stream(Call):
             elif self._items:
                 item, cost = self._items.popleft()
                 self._freed += cost
+                self.read_at = monotonic()
                 if self._freed >= _wire.STREAM_WINDOW / 2 and self.slot is not None:
                     driver.connections[self.slot].control(_wire.CREDIT, self.id, self._freed)
                     self._freed = 0.0
@@ -102,6 +105,9 @@ class Stream(Call):
                 self._loading = True
                 driver.transfers.copy(item.load, self._keep, threaded=True)
                 driver.settle()
+            elif self._cut_short:
+                # A reader in another task must not take a part for the whole.
+                raise RuntimeError(_OUTSIDE)
             else:
                 error, self.value = self.value, None
                 raise StopAsyncIteration if error is None else error

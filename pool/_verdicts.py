@@ -56,6 +56,21 @@ def explain(death: Death) -> str:
     return f"it got {death.signal}" if death.signal else f"it exited with code {death.exit_code}"
 
 
+def killed_for_another(reason: str, signal: str | None) -> Death:
+    detail = f"the pool killed it to stop another task ({reason}); see concurrency"
+    return Death("killed", signal=signal, detail=detail)
+
+
+def unheeding(seconds: float) -> Death:
+    detail = (
+        f"it took up no task for {seconds:g} s; it was stopped, or held up by a thread or "
+        "finalizer that was left behind in it"
+    )
+    return Death(
+        "killed", signal="SIGKILL", stack=f"The worker was killed: {detail}.\n", detail=detail
+    )
+
+
 def crashed(rules: Rules, task: Task, pid: int | None, death: Death) -> WorkerCrashError:
     return _crash_error(
         f"Worker {pid} of pool {rules.name!r} died while running {task.name}: {explain(death)}. "

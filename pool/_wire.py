@@ -37,16 +37,22 @@ NEVER = float("inf")
 # How far a stream may run ahead of its reader: 128 small items, or 1 MiB of larger ones.
 STREAM_WINDOW = 1 << 20
 ITEM_COST = STREAM_WINDOW // 128
+BUFFER_COST = STREAM_WINDOW // 16  # At the least: each shared buffer takes a descriptor.
 
 # A task's id, and the time after which it must not start. Whoever reads a ticket owns the task.
 TICKET = Struct("<qd")
 
 # Length, masked length, kind, descriptors sent beside the frame, task id, and a, b, c.
 _HEADER = Struct("<QQBBqddd")
+# The length under another mask, which shows a body that was cut short or had bytes put into it.
+_TRAILER = Struct("<Q")
 _MASK = 0x9E3779B97F4A7C15
+_END_MASK = 0xC2B2AE3D27D4EB4F
 _SIZE = _HEADER.size
 _pack = _HEADER.pack
 _unpack = _HEADER.unpack_from
+_pack_trailer = _TRAILER.pack
+_unpack_trailer = _TRAILER.unpack_from
 
 Frame = tuple[int, int, int, float, float, float, bytes]
 
@@ -65,7 +71,8 @@ def frame(
     c: float = 0.0,
 ) -> bytes:
     length = len(body)
-    return _pack(length, length ^ _MASK, kind, fds, task_id, a, b, c) + body
+    header = _pack(length, length ^ _MASK, kind, fds, task_id, a, b, c)
+    return b"".join((header, body, _pack_trailer(length ^ _END_MASK)))
 
 
 class Decoder:
@@ -81,7 +88,7 @@ class Decoder:
         return bool(self._pieces)
 
     def feed(self, data: bytes) -> list[Frame]:
-        """Return the frames that `data` completes. After a bad header, set `garbled` for good."""
+        """Return the frames that `data` completes. After a bad one, set `garbled` for good."""
         frames: list[Frame] = []
         if self._pieces:
             self._pieces.append(data)
@@ -98,10 +105,13 @@ class Decoder:
             if length ^ masked != _MASK:
                 self.garbled = True
                 return frames
-            end += length
-            if end > size:
+            body, trailer = end, end + length
+            if (end := trailer + 8) > size:
                 break
-            frames.append((kind, fds, task_id, a, b, c, data[start + _SIZE : end]))
+            if _unpack_trailer(data, trailer)[0] ^ length != _END_MASK:
+                self.garbled = True
+                return frames
+            frames.append((kind, fds, task_id, a, b, c, data[body:trailer]))
             start = end
         if start < size:
             self._pieces.append(data[start:])

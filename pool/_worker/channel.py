@@ -75,8 +75,7 @@ class Channel:
 
             layout, files = body.store(self.segments)
             with self._lock:
-                _fds.send(self._files_socket(), files)
-                body.commit()
+                body.leave(lambda: _fds.send(self._files_socket(), files))
                 self._write(frame(kind, task_id, layout, len(files), a, b, c))
         else:
             with self._lock:

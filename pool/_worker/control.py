@@ -47,10 +47,10 @@ class Control:
                 job.since = None
                 self._channel.send(_wire.STATUS, job.id, b"", _wire.OFF_CLOCK)
 
-    def resume(self, job: Job) -> None:
+    def resume(self, job: Job, elapsed: float = 0.0) -> None:
         with self._lock:
-            job.since = monotonic()
-            self._channel.send(_wire.STATUS, job.id, b"", 0.0)
+            job.since = monotonic() - elapsed
+            self._channel.send(_wire.STATUS, job.id, b"", elapsed)
 
     def _serve(self) -> None:
         for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
@@ -71,8 +71,7 @@ class Control:
                 if len(self._early) > self._max_early:
                     del self._early[next(iter(self._early))]
             if kind == _wire.PROBE:
-                since = job.since if job else None
-                elapsed = _wire.OFF_CLOCK if since is None else monotonic() - since
+                elapsed = job.elapsed() if job else _wire.OFF_CLOCK
                 stack = _stack_of(job) if job else []
                 self._channel.send(_wire.STATUS, task_id, dumps(stack, 5), elapsed)
                 return

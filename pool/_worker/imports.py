@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
 
 from .._in_worker import current_job, process
 
@@ -33,7 +34,7 @@ class ImportWatch:
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
         job = current_job()
-        if job is not None and job.loading and process.is_worker:
+        if job is not None and job.loading and job.thread == get_ident() and process.is_worker:
             self._control.pause(job)
         if name not in _callbacks:
             return None

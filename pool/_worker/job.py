@@ -5,7 +5,7 @@ from __future__ import annotations
 from _thread import get_ident
 from time import monotonic
 
-from .._wire import STREAM_WINDOW
+from .._wire import OFF_CLOCK, STREAM_WINDOW
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,3 +26,7 @@ class Job:
         # Called by the control thread when the job is cancelled or given credit.
         self.wake: Callable[[], object] | None = None
         self.credit: float = STREAM_WINDOW  # A stream may send while it has sent less than this.
+
+    def elapsed(self) -> float:
+        since = self.since
+        return OFF_CLOCK if since is None else max(monotonic() - since, 0.0)

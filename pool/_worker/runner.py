@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _MAX_CACHED = 1024
 # Reading CPU time takes longer than a tiny task, so a run of those is booked to its last.
 _CPU_EVERY = 0.0005
+# Packing the outcome runs the task's code too, so it has the same limit, plus this for imports.
+_PACKING_GRACE = 1.0
 
 
 class _Fault(Exception):
@@ -65,10 +67,10 @@ class Runner:
             del self._control.jobs[task_id]
 
     def _execute(self, job: Job, kind: int, message: Message) -> None:
-        began = ended = 0.0
+        duration = 0.0
         try:
             fn, args, scope = self._load(job, message)
-            began = job.since = monotonic()
+            job.since = monotonic()
             try:
                 if scope is None:
                     value = self._call(job, kind, fn, args)
@@ -76,17 +78,18 @@ class Runner:
                     with scope:
                         value = self._call(job, kind, fn, args)
             finally:
-                ended = job.since = monotonic()
+                now = monotonic()
+                duration, job.since = now - (job.since or now), now + _PACKING_GRACE
                 if not process.is_worker:
                     _leave_fork()
             body = self._pack(job, value)
             try:
-                self._finish(job, _wire.RESULT, body, ended - began)
-            except OSError as error:
+                self._finish(job, _wire.RESULT, body, duration)
+            except (OSError, ValueError) as error:
                 fault = SerializationError.about("result", "put in shared memory", error)
                 raise _Fault(fault) from None
         except BaseException as error:
-            self._finish(job, _wire.ERROR, self._pack_error(job, error), ended - began)
+            self._finish(job, _wire.ERROR, self._pack_error(job, error), duration)
 
     def _load(self, job: Job, message: Message) -> tuple[Callable[..., Any], Any, Any]:
         """Imports set off from here stop the job's clock: see `ImportWatch`."""
@@ -183,6 +186,8 @@ class Runner:
             for item in items:
                 body = self._pack(None, item)
                 cost = max(_wire.ITEM_COST, size_of(body))
+                if isinstance(body, Parcel):
+                    cost += sum(max(_wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
                 self._channel.send(_wire.ITEM, job.id, body, cost)
                 sent += cost
                 del item, body
@@ -203,13 +208,14 @@ class Runner:
         if self._loop is None:
             # Importing asyncio is the runtime's cost, not run time of the first async task.
             if job := current_job():
+                elapsed = job.elapsed()
                 self._control.pause(job)
             from .coroutines import EventLoop
 
             with self._lock:
                 self._loop = self._loop or EventLoop(self._threaded)
             if job:
-                self._control.resume(job)
+                self._control.resume(job, elapsed)
         return self._loop
 
     def _pack(self, job: Job | None, value: object) -> bytes | Parcel:
@@ -224,7 +230,6 @@ class Runner:
         return body
 
     def _pack_error(self, job: Job, error: BaseException) -> bytes:
-        job.loading = True
         from .._exceptions import report
 
         if type(error) is _Fault:

@@ -167,6 +167,18 @@ def test_a_callback_that_exits_or_blocks_does_not_stop_the_executor(make_executo
     assert "cannot wait for the executor" in caplog.text and "SystemExit" in caplog.text
 
 
+@pytest.mark.parametrize("method", ["result", "exception"])
+def test_a_callback_that_waits_for_another_future_gets_an_error(
+    make_executor, gate, caplog, method
+):
+    executor = make_executor(1)
+    first, second = executor.submit(act, gate), executor.submit(double, 1)
+    first.add_done_callback(lambda _: getattr(second, method)())
+    gate.open()
+    assert second.result() == 2
+    assert "cannot wait for the executor" in caplog.text
+
+
 def test_listeners_run_on_the_executors_thread_apart_from_any_request(make_executor):
     executor, seen, request = make_executor(), queue.SimpleQueue(), contextvars.ContextVar("id")
     executor.on("pool:started", lambda _: seen.put(executor.submit(double, 1)))

@@ -222,6 +222,37 @@ def leave_a_thread():
     threading.Thread(target=time.sleep, args=(60,), daemon=False).start()
 
 
+def leave_a_thread_holding_the_gil(release, started):
+    import ctypes
+    import threading
+
+    def later():
+        wait_for(release)
+        # One C call makes the note and then waits, so the GIL is held by the time that it is seen.
+        ctypes.PyDLL(None).system(f"echo {os.getpid()} > '{started}'; sleep 600".encode())
+
+    threading.Thread(target=later, daemon=True).start()
+
+
+class SlowToFree:
+    def __del__(self):
+        time.sleep(600)  # blocking for good
+
+
+class SlowToPrint(Exception):
+    def __str__(self):
+        time.sleep(600)  # blocking for good
+
+
+def raise_beside_a_finalizer():
+    _local = SlowToFree()
+    raise ValueError
+
+
+def raise_slow_to_print():
+    raise SlowToPrint
+
+
 def allocate(most=600 << 20):
     """Stops short of harming the machine, should the limit fail."""
     kept = []
@@ -263,3 +294,12 @@ def open_files():
             continue
         found.append((status.st_dev, status.st_ino))
     return found
+
+
+def slow_down_import(name, seconds):
+    import sys
+
+    assert name not in sys.modules
+    sys.addaudithook(
+        lambda event, args: event == "import" and args[0] == name and time.sleep(seconds)
+    )

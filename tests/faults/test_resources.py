@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 from faults import tasks
-from faults.harness import numbers_in, outcome, until, ways
+from faults.harness import background, numbers_in, outcome, until, ways
 from faults.programs import unshared, wait_until_gone
 
 from glasspool import Pool, WorkerCrashError, _os
@@ -155,6 +155,21 @@ async def test_a_limit_below_a_fresh_workers_size_is_one_start_up_error(subject,
     with pytest.raises(WorkerCrashError, match=r"cannot start.*memory_limit="):
         await pool.run(int)
     assert len(pool.of("worker:crash")) == 1
+
+
+@pytest.mark.anyio
+@ways("plain")
+async def test_a_worker_killed_for_its_size_before_a_late_loop_sees_it_never_counts_as_ready(
+    subject, monkeypatch
+):
+    monkeypatch.setattr("glasspool._process._MEMORY_POLL", 0.5)
+    pool = subject(memory_limit=MB)
+    async with background(pool.ready) as result:
+        await until(lambda: result or any(worker.pid for worker in pool.stats().workers))
+        wait_until_gone([worker.pid for worker in pool.stats().workers if worker.pid])
+        await until(lambda: result)
+    assert "cannot start" in str(result[0])
+    assert not pool.of("worker:ready")
 
 
 @pytest.mark.anyio

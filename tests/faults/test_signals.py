@@ -254,3 +254,13 @@ def test_the_parents_signal_settings_do_no_harm(script):
         """,
     )
     assert program.finish() == ["1", "set()", "1", "100000"]
+
+
+def test_an_open_executor_leaves_ctrl_c_its_exit_status(script):
+    program = script("""
+        from glasspool import Executor
+
+        (executor := Executor(1)).run(int)
+        raise KeyboardInterrupt
+    """)
+    assert program.process.wait(60) == -signal.SIGINT

@@ -6,6 +6,7 @@ import sys
 import pytest
 from faults import tasks
 from faults.harness import background, gather, numbers_in, outcome, until, ways
+from faults.programs import wait_until_gone
 
 from glasspool import WorkerCrashError, _fleet
 
@@ -174,3 +175,29 @@ def test_a_lack_of_descriptors_is_named_at_any_step_and_then_passes(script):
         asyncio.run(main())
     """)
     assert program.finish() == ["1 True", "True"]
+
+
+def test_a_crash_with_no_descriptor_to_spare_keeps_its_cause_and_leaves_no_command(
+    script, tmp_path
+):
+    program = script("""
+        import asyncio, contextlib, os, resource
+        from faults import tasks
+        from glasspool import Pool, WorkerCrashError
+
+        async def main():
+            async with Pool(size=1) as pool:
+                await pool.run(tasks.launch_own_group, "noted", int)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+                with contextlib.suppress(OSError):
+                    while True:
+                        os.dup(0)
+                try:
+                    await pool.run(os._exit, 3)
+                except WorkerCrashError as error:
+                    print(error.cause, error.exit_code)
+
+        asyncio.run(main())
+    """)
+    assert program.finish() == ["exit 3"]
+    wait_until_gone(numbers_in(tmp_path / "noted"))

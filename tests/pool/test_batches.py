@@ -248,6 +248,55 @@ async def test_a_source_that_waits_holds_back_no_result_and_is_closed_on_leaving
     assert ended == [False, True, "unclosed"]
 
 
+@pytest.mark.local_only
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_source_can_await_its_clean_up_before_the_block_is_left(make_pool, cancelled):
+    log = []
+
+    async def source():
+        try:
+            while True:
+                yield 1
+        finally:
+            for _ in range(5):
+                await anyio.lowlevel.checkpoint()
+            log.append("closed")
+
+    with anyio.CancelScope() as scope:
+        async with make_pool().imap(double, source()) as results:
+            await anext(results)
+            if cancelled:
+                scope.cancel()
+    assert log == ["closed"]
+
+
+@pytest.mark.local_only
+async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, monkeypatch):
+    monkeypatch.setattr("glasspool._batch._CLEANUP_GRACE", 0)
+
+    async def source():
+        try:
+            while True:
+                yield 1
+        finally:
+            scope.cancel()
+            await anyio.sleep_forever()
+
+    with anyio.CancelScope() as scope:
+        async with make_pool().imap(double, source()) as results:
+            await anext(results)
+    assert scope.cancelled_caught
+
+
+@one_loop
+async def test_leaving_early_is_an_error_to_a_reader_in_another_task(make_pool):
+    async with calls_to(pool := make_pool()) as calls:
+        async with pool.imap(double, then_silence([])) as results:
+            reader = await calls.start(lambda: anext(results, "ended"))
+        with pytest.raises(RuntimeError, match="inside `async with"):
+            await reader
+
+
 @one_loop
 async def test_the_loop_gets_a_turn_between_the_items_of_a_slow_iterator(make_pool):
     turns, seen = itertools.count(), []

@@ -1,5 +1,6 @@
 """Starting, closing and reopening a pool, and looking into it."""
 
+import asyncio
 import dataclasses
 import gc
 import os
@@ -288,3 +289,17 @@ async def test_a_pool_that_is_dropped_finishes_its_work_and_closes(instrumented)
         gc.collect()
         await recorder.wait("pool:closed")
     assert [event.reason for event in recorder.of("worker:exit")] == ["close"]
+
+
+@one_loop
+@pytest.mark.parametrize("method", ["close", "destroy"])
+async def test_an_asyncio_timeout_around_the_end_leaves_nothing_and_is_not_lost(
+    make_pool, tmp_path, method
+):
+    pool = make_pool()
+    async with calls_to(pool, tmp_path) as calls:
+        await calls.hold()
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0):
+                await (pool.close(1e-4) if method == "close" else pool.destroy())
+        assert pool.stats().state == "closed"

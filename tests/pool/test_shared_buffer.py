@@ -202,3 +202,20 @@ async def test_a_message_carries_up_to_250_buffers(make_pool):
     assert [bytes(buffer.view) for buffer in results[:3]] == [b"\0", b"\1", b""]
     with pytest.raises(SerializationError, match="250"):
         await pool.run(tasks.echo, buffers)
+
+
+@one_loop
+async def test_of_two_moves_under_way_at_once_only_one_succeeds(make_pool):
+    pool, buffer = make_pool(size=2), holding(b"abc")
+    await pool.ready()
+    results = await pool.map(len, [move(buffer), move(buffer)], return_exceptions=True)
+    assert results[0] == 3
+    assert isinstance(results[1], SerializationError) and "detached" in str(results[1])
+
+
+@one_loop
+async def test_a_stream_of_buffers_runs_only_a_few_ahead(make_pool):
+    async with make_pool().stream(map, SharedBuffer, [1] * 200) as buffers:
+        await until(buffers.is_paused)
+        assert len(buffers._items) <= 16
+        assert sum([len(buffer) async for buffer in buffers]) == 200

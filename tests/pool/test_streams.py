@@ -80,14 +80,15 @@ async def test_a_read_that_is_cancelled_while_a_large_item_loads_loses_nothing(m
 
 
 @one_loop
-async def test_leaving_releases_a_reader_in_another_task(make_pool, tmp_path):
+async def test_leaving_early_is_an_error_to_a_reader_in_another_task(make_pool, tmp_path):
     pool, gate = make_pool(), Gate(tmp_path)
     async with calls_to(pool) as calls:
         async with pool.stream(each, [gate]) as items:
             reader = await calls.start(lambda: anext(items, "ended"))
             with pytest.raises(RuntimeError, match="already reading"):
                 await anext(items)
-        assert await reader == "ended"
+        with pytest.raises(RuntimeError, match="inside `async with"):
+            await reader
 
 
 @one_loop
@@ -181,13 +182,35 @@ async def test_a_reader_that_waits_for_the_only_worker_gets_an_error_not_a_hang(
     assert await pool.run(double, 1) == 2
 
 
+@pytest.mark.local_only
+@pytest.mark.parametrize("how", ["task group", "pipeline"])
+async def test_a_reader_that_waits_through_other_tasks_does_not_hang(make_pool, monkeypatch, how):
+    monkeypatch.setattr("glasspool._readers.PATIENCE", 0.05)
+    pool = make_pool()
+    async with pool.stream(each, range(1000)) as items, calls_to(pool) as calls:
+        with pytest.raises(PoolError, match="could never start"):
+            await (pool.map(double, items) if how == "pipeline" else await calls.run(double, 1))
+    assert await pool.run(double, 1) == 2
+
+
+async def test_a_reader_that_closes_the_pool_ends_its_stream_and_does_not_hang(make_pool):
+    pool, seen = make_pool(), []
+    async with pool.stream(each, range(1000)) as items:
+        await pool.close()
+        with pytest.raises(PoolClosedError, match="closed by the reader"):
+            async for item in items:
+                seen.append(item)
+    assert seen == list(range(128))
+
+
 @one_loop
 async def test_other_callers_wait_for_a_paused_stream(make_pool):
     pool = make_pool()
     async with anyio.create_task_group() as group, pool.stream(each, range(1000)) as items:
         group.start_soon(pool.run, double, 1)
         await until(lambda: items.is_paused() and pool.stats().queued)
-        assert pool._core.driver.readers.deadlocked(pool._core.driver.scheduler) is None
+        pool._core.driver._pulse()
+        assert pool.stats().queued == 1
         assert len([item async for item in items]) == 1000
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from glasspool._records import Phase, State
+from glasspool._scheduler import MAX_UNHEEDED
 from support.simulation import Simulation
 
 
@@ -112,6 +113,41 @@ def test_a_death_from_the_stack_signal_is_the_timeouts_exit():
     assert task.outcome == "timeout"
     assert [event.reason for event in sim.of("worker:exit")] == ["timeout"]
     assert not sim.of("worker:crash")
+
+
+def test_a_crash_long_after_the_stack_signal_is_the_tasks_own():
+    sim = Simulation(timeout=10).start_all()
+    slot = (task := sim.submit()).slot
+    sim.now += 9
+    sim.claim(slot)
+    sim.advance(1)
+    sim.advance(0.11)
+    sim.workers[slot].dump_due = False
+    sim.answer(slot)
+    sim.deliver(slot)
+    sim.advance(2)
+    sim.die(slot)
+    assert (task.value.cause, len(sim.of("worker:crash"))) == ("signal", 1)
+
+
+def test_a_task_that_its_worker_has_not_claimed_does_not_time_out():
+    sim = Simulation(timeout=0.01).start_all()
+    task = sim.submit()
+    for _ in range(10):
+        sim.advance(0.5)
+    drain(sim, task.slot)
+    assert task.outcome == "ok"
+
+
+def test_a_task_does_not_wait_for_ever_on_workers_that_never_take_it_up():
+    sim = Simulation(backoff=lambda _: 0).start_all()
+    task = sim.submit()
+    for _ in range(4):
+        sim.pulse(MAX_UNHEEDED)
+        assert sim.workers[sim.slots[0]].killed
+        sim.die(sim.slots[0])
+        sim.start_all()
+    assert "took up no task" in str(task.value)
 
 
 @pytest.mark.parametrize(

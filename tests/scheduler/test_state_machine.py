@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from glasspool._records import Phase, State
+from glasspool._scheduler import MAX_UNHEEDED
 from glasspool._wire import NEVER
 from support.simulation import Simulation
 
@@ -132,6 +133,12 @@ class Machine(RuleBasedStateMachine):
             if task.phase is Phase.QUEUED:
                 assert sim.scheduler.queue.expiry(task) > sim.now - 1e-9
 
+    @rule(count=st.sampled_from([1, MAX_UNHEEDED]))
+    def pulse(self, count):
+        working = [w for w in self.sim.workers.values() if w.running and not w.killed]
+        self.sim.pulse(count)
+        assert not any(worker.killed for worker in working)
+
     @precondition(lambda self: len(self.sim.tasks) > 12)
     @rule(destroy=st.booleans())
     def close(self, destroy):
@@ -160,6 +167,7 @@ class Machine(RuleBasedStateMachine):
             slot
             for slot in sim.slots
             if slot.state is State.READY and slot.budget and len(slot.tasks) < sim.rules.concurrency
+            if all(task.phase is not Phase.STOPPING for task in slot.tasks.values())
         }
         assert set(sim.scheduler.fleet.free) == open_slots
         assert not (open_slots and [t for t in sim.tasks if t.phase is Phase.QUEUED])

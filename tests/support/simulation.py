@@ -71,6 +71,9 @@ class Simulation:
         tickets = self.workers[slot].tickets
         return [tickets.popleft()[0].id for _ in range(len(tickets))]
 
+    def has_claimed(self, slot):
+        return len(self.workers[slot].tickets) < len(slot.tasks)
+
     def cancel(self, slot, task):
         self.workers[slot].cancelled.add(task)
 
@@ -157,6 +160,11 @@ class Simulation:
 
     def balance(self):
         self.scheduler.balance(self.now)
+        self.settle()
+
+    def pulse(self, count):
+        for _ in range(count):
+            self.scheduler.pulse(self.now)
         self.settle()
 
     def advance(self, seconds):

@@ -23,7 +23,7 @@ seeded = settings(
     suppress_health_check=[HealthCheck.too_slow],
 )
 
-HEADER = len(frame(0))
+HEADER = len(header(0, 0))
 LENGTH_FIELDS = 16  # The length and its masked copy.
 
 octets = st.integers(0, 255)
@@ -113,6 +113,14 @@ def test_a_flipped_bit_in_a_length_keeps_earlier_frames_and_ends_decoding(sent, 
 def test_junk_between_frames_is_noticed_however_it_is_split(sent, junk, cuts):
     data = encode(sent) + junk + frame(_wire.RESULT)
     assert decode(split(data, cuts)) == (sent, True)
+
+
+@seeded
+@given(st.lists(frames, min_size=1, max_size=3), st.data(), cuts)
+def test_a_frame_that_is_cut_short_is_never_completed_by_those_after_it(sent, draws, cuts):
+    kept = draws.draw(st.integers(HEADER, len(last := encode(sent[-1:])) - 8))
+    data = encode(sent[:-1]) + last[:kept] + encode(sent) * 4
+    assert decode(split(data, cuts)) == (sent[:-1], True)
 
 
 @seeded

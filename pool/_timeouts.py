@@ -1,0 +1,74 @@
+"""Decides whether a started task has run past its limit. No I/O: time is passed in.
+
+    RUNNING or PAUSED -> (deadline) -> PROBED -> (no answer) -> SIGNALLED -> timed out
+
+The pool's clock only says when to ask. The worker's answer decides, and may send the task back to
+RUNNING or PAUSED. A worker that cannot answer is taken to be running a task that it has claimed.
+"""
+
+from __future__ import annotations
+
+from ._fleet import DUMP_WAIT
+from ._options import Rules
+from ._records import (
+    AHEAD,
+    PAUSED,
+    PROBED,
+    RUNNING,
+    SIGNALLED,
+    STOPPING,
+    Outbox,
+    Phase,
+    Port,
+    Slot,
+    Task,
+)
+
+# A helper thread gets the GIL well within this, unless C code holds it.
+ANSWER_WAIT = 0.1
+# The signal for a stack can be fatal. A death this soon after it is no fault of the task's code.
+SIGNAL_RISK = 1.0
+
+
+class Timeouts:
+    def __init__(self, rules: Rules, port: Port, outbox: Outbox) -> None:
+        self._rules = rules
+        self._port = port
+        self._outbox = outbox
+
+    def enter(self, task: Task, phase: Phase, deadline: float) -> None:
+        task.phase, task.deadline = phase, deadline
+        self._outbox.wake(deadline)
+
+    def overdue(self, slot: Slot, task: Task, now: float) -> bool:
+        """The task's deadline has passed. Returns whether it has timed out."""
+        if task.phase is SIGNALLED:
+            return True
+        if task.phase is not PROBED:
+            task.stuck_loading = task.phase is PAUSED
+            self.enter(task, PROBED, now + ANSWER_WAIT)
+            self._port.probe(slot, task)
+        elif self._port.has_claimed(slot):
+            task.signalled = now
+            self.enter(task, SIGNALLED, now + DUMP_WAIT)
+            self._port.dump(slot)
+        else:
+            self.answered(task, 0.0, now)
+        return False
+
+    def answered(self, task: Task, elapsed: float, now: float) -> bool:
+        """It has run for `elapsed`, or is off the clock if that is negative. Returns as above."""
+        if task.phase in (AHEAD, STOPPING):
+            return False
+        asked = task.phase in (PROBED, SIGNALLED)
+        if asked and (elapsed >= task.timeout or (task.stuck_loading and elapsed < 0)):
+            return True
+        if elapsed >= 0:
+            task.stuck_loading = False
+            self.enter(task, RUNNING, now + task.timeout - elapsed)
+        elif task.phase is not PAUSED:
+            self.enter(task, PAUSED, now + self._rules.start_timeout)
+        return False
+
+    def explains_death(self, slot: Slot, now: float) -> bool:
+        return any(now - task.signalled < SIGNAL_RISK for task in slot.tasks.values())
