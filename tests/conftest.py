@@ -1,7 +1,20 @@
+import faulthandler
+import sys
+
 import pytest
 
 from glasspool import Pool
 from support.leaks import no_leaks_from
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown():
+    """An async test that has timed out blocks its fixtures' clean-up, which then has no timeout."""
+    faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)
+    try:
+        return (yield)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.fixture(params=["asyncio", "uvloop", "trio"])

@@ -14,7 +14,10 @@ def start_python():
 
         def start(*args, **options):
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-            process = subprocess.Popen([sys.executable, *args], cwd=ROOT, **pipes, **options)
+            # Linux shares CPU out by session, so in ours it would starve beside others' workers.
+            process = subprocess.Popen(
+                [sys.executable, *args], cwd=ROOT, start_new_session=True, **pipes, **options
+            )
             stack.enter_context(process)
             stack.callback(process.kill)
             return process

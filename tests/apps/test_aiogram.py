@@ -182,6 +182,7 @@ async def test_bad_arguments_raise():
         install(Dispatcher(pool="a database's"), Pool())
 
 
+@pytest.mark.timeout(300)  # Importing aiogram alone takes seconds of CPU.
 async def test_the_example_answers_a_photo_with_a_thumbnail_even_after_sigterm(api, start_python):
     env = {**os.environ, "BOT_TOKEN": TOKEN, "BOT_API_URL": api.url}
     process = start_python("examples/thumbnail_bot.py", env=env)

@@ -190,7 +190,8 @@ async def test_an_array_over_2_gib_crosses_both_ways(make_pool):
     def read(values):
         return len(values), values[marks].tolist(), np.count_nonzero(values)
 
-    pool = make_pool()
+    # A virtual machine that is short of memory can take minutes to supply this much.
+    pool = make_pool(start_timeout=None)
     assert await pool.run(read, marked()) == (size, [1, 2, 3, 4, 5, 6], 6)
     assert read(await pool.run(marked)) == (size, [1, 2, 3, 4, 5, 6], 6)
 
