@@ -45,14 +45,14 @@ TICKET = Struct("<qd")
 # Length, masked length, kind, descriptors sent beside the frame, task id, and a, b, c.
 _HEADER = Struct("<QQBBqddd")
 # The length under another mask, which shows a body that was cut short or had bytes put into it.
+# A short frame has none: every system writes 512 bytes to a pipe whole.
 _TRAILER = Struct("<Q")
 _MASK = 0x9E3779B97F4A7C15
 _END_MASK = 0xC2B2AE3D27D4EB4F
 _SIZE = _HEADER.size
+_SHORT = 512 - _SIZE
 _pack = _HEADER.pack
 _unpack = _HEADER.unpack_from
-_pack_trailer = _TRAILER.pack
-_unpack_trailer = _TRAILER.unpack_from
 
 Frame = tuple[int, int, int, float, float, float, bytes]
 
@@ -72,7 +72,9 @@ def frame(
 ) -> bytes:
     length = len(body)
     header = _pack(length, length ^ _MASK, kind, fds, task_id, a, b, c)
-    return b"".join((header, body, _pack_trailer(length ^ _END_MASK)))
+    if length <= _SHORT:
+        return header + body
+    return b"".join((header, body, _TRAILER.pack(length ^ _END_MASK)))
 
 
 class Decoder:
@@ -105,13 +107,15 @@ class Decoder:
             if length ^ masked != _MASK:
                 self.garbled = True
                 return frames
-            body, trailer = end, end + length
-            if (end := trailer + 8) > size:
+            stop = end = end + length
+            if length > _SHORT:
+                end += _TRAILER.size
+            if end > size:
                 break
-            if _unpack_trailer(data, trailer)[0] ^ length != _END_MASK:
+            if end > stop and _TRAILER.unpack_from(data, stop)[0] ^ length != _END_MASK:
                 self.garbled = True
                 return frames
-            frames.append((kind, fds, task_id, a, b, c, data[body:trailer]))
+            frames.append((kind, fds, task_id, a, b, c, data[start + _SIZE : stop]))
             start = end
         if start < size:
             self._pieces.append(data[start:])

@@ -88,9 +88,9 @@ class Soak:
             if cycle <= max(MIN_CYCLES // 2, min(cycles // 8, 8)):
                 self.warm = self.last
             if cycle % 5 == 0:
+                counts = f"{self.ran:>10,} tasks {self.kills:>6,} kills"
                 print(
-                    f"{self.elapsed:5.0f} s {self.ran:>10,} tasks {self.kills:>6,} kills",
-                    flush=True,
+                    f"{self.elapsed:5.0f} s {counts} {self.last['memory MiB']:>4} MiB", flush=True
                 )
             if self.reached:
                 return

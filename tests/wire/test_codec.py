@@ -28,9 +28,9 @@ LENGTH_FIELDS = 16  # The length and its masked copy.
 
 octets = st.integers(0, 255)
 times = st.floats(allow_nan=False)
-frames = st.tuples(
-    octets, octets, st.integers(-(2**63), 2**63 - 1), times, times, times, st.binary(max_size=120)
-)
+long_bodies = st.integers(_wire._SHORT + 1, _wire._SHORT + 60).map(bytes)
+bodies = st.binary(max_size=120) | st.just(bytes(_wire._SHORT)) | long_bodies
+frames = st.tuples(octets, octets, st.integers(-(2**63), 2**63 - 1), times, times, times, bodies)
 cuts = st.lists(st.integers(0, 2**20), max_size=8)
 
 
@@ -116,11 +116,12 @@ def test_junk_between_frames_is_noticed_however_it_is_split(sent, junk, cuts):
 
 
 @seeded
-@given(st.lists(frames, min_size=1, max_size=3), st.data(), cuts)
-def test_a_frame_that_is_cut_short_is_never_completed_by_those_after_it(sent, draws, cuts):
-    kept = draws.draw(st.integers(HEADER, len(last := encode(sent[-1:])) - 8))
-    data = encode(sent[:-1]) + last[:kept] + encode(sent) * 4
-    assert decode(split(data, cuts)) == (sent[:-1], True)
+@given(st.lists(frames, max_size=2), long_bodies, st.data(), cuts)
+def test_a_long_frame_that_is_cut_short_is_never_completed_by_others(sent, body, draws, cuts):
+    whole = frame(_wire.RESULT, 0, body)
+    kept = draws.draw(st.integers(HEADER, HEADER + len(body)))
+    data = encode(sent) + whole[:kept] + encode(sent) + whole
+    assert decode(split(data, cuts)) == (sent, True)
 
 
 @seeded
