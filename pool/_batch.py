@@ -145,20 +145,21 @@ class Batch:
                 raise
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._left = True
         self._cut_short = bool(self._running or self._unread or self._values or not self._exhausted)
         self._driver.scheduler.holds -= not self._lazy
         self._stop()
         # So that the caller may close whatever the source reads from.
         try:
-            await self._wait_for_feeder()
-        except BaseException:
-            cancel_timer = self._driver.loop.call_later(_CLEANUP_GRACE, self._cancel_feeder)
-            with anyio.CancelScope(shield=True):
+            if kind is None or issubclass(kind, Exception):
                 await self._wait_for_feeder()
-            cancel_timer()
-            raise
+        finally:
+            if self._feeding:  # The caller has been cancelled.
+                cancel_timer = self._driver.loop.call_later(_CLEANUP_GRACE, self._cancel_feeder)
+                with anyio.CancelScope(shield=True):
+                    await self._wait_for_feeder()
+                cancel_timer()
 
     async def _wait_for_feeder(self) -> None:
         while self._feeding:
@@ -366,7 +367,7 @@ class Batch:
     def _stop(self) -> None:
         self._stopped = self._exhausted = True
         self._cancel_watch()
-        # Only a source that is waiting is cancelled: on trio that cuts its clean-up short too.
+        # Cancel only a source that is waiting, since on trio that also cuts its clean-up short.
         if self._pulling:
             self._pulling = False
             self._cancel_feeder()

@@ -61,10 +61,13 @@ class Fleet:
         return sum(slot.state is not State.EMPTY and slot.ending != "idle" for slot in self.slots)
 
     def coming_lanes(self) -> int:
-        """Lanes that will open with no task having to end, and with no backoff."""
-        counts = self.counts
+        """Lanes that will open with no caller's task having to end, and with no backoff."""
+        counts, each = self.counts, self._rules.concurrency
         slots = counts[State.STARTING] + counts[State.STOPPING] + counts[State.EMPTY]
-        return slots * self._rules.concurrency
+        if each == 1:
+            return slots
+        withheld = [s for s in self.slots if s.stopping_tasks and s.state is State.READY]
+        return slots * each + sum(each - len(slot.tasks) for slot in withheld)
 
     def start(self, now: float) -> None:
         for slot in self.slots[: self._rules.min_size]:
@@ -101,7 +104,7 @@ class Fleet:
         if slot.state is not State.READY:
             return
         if slot.tasks:
-            lasting = slot.budget and not (slot.displaced or slot.stopping)
+            lasting = slot.budget and not (slot.displaced or slot.stopping_tasks)
             if lasting and len(slot.tasks) < self._rules.concurrency:
                 self.free[slot] = None
         elif self.closed or not slot.budget:

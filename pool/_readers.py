@@ -5,7 +5,8 @@ and each of those readers is waiting for a task in line, nothing can ever move. 
 that waits for the pool to close, which waits for its stream.
 
 A reader may also wait through async tasks that it has started, as with `gather`. That cannot be
-seen, so it is assumed once such a task has waited, and the stream gone unread, for `PATIENCE`.
+seen, so it is assumed once such a task has waited, and the stream stood still, for `PATIENCE`.
+So is a close always, since another task may yet read on.
 """
 
 from __future__ import annotations
@@ -33,21 +34,24 @@ _within: ContextVar[frozenset[int]] = ContextVar("glasspool_streams", default=fr
 
 
 class _Wait(NamedTuple):
-    caller: object
+    caller: int | None  # An id: the async task would keep its failed call alive.
     within: frozenset[int]
     since: float
 
 
 class Readers:
     def __init__(self, loop: Loop) -> None:
-        self.of: dict[Stream, object] = {}  # The async task that entered each open stream.
+        self.of: dict[Stream, int] = {}  # Id of the async task that last read, or entered, it.
         self._loop = loop
         self._calls: weakref.WeakKeyDictionary[Call, _Wait] = weakref.WeakKeyDictionary()
         self._closes: list[_Wait] = []
 
     def enter(self, stream: Stream) -> None:
-        self.of[stream] = self._loop.current_task()
+        self.read(stream)
         _within.set(_within.get() | {stream.id})
+
+    def read(self, stream: Stream) -> None:
+        self.of[stream] = id(self._loop.current_task())
 
     def leave(self, stream: Stream) -> None:
         self.of.pop(stream, None)
@@ -55,22 +59,19 @@ class Readers:
 
     def note(self, call: Call) -> None:
         if _within.get():
-            self._calls[call] = self._this_wait()
+            self._calls[call] = _Wait(id(self._loop.current_task()), _within.get(), monotonic())
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[None]:
-        self._closes.append(wait := self._this_wait())
+        self._closes.append(wait := _Wait(None, _within.get(), monotonic()))
         try:
             yield
         finally:
             self._closes.remove(wait)
 
-    def _this_wait(self) -> _Wait:
-        return _Wait(self._loop.current_task(), _within.get(), monotonic())
-
     def _holds_up(self, wait: _Wait, stream: Stream, now: float) -> bool:
-        unread = now - max(wait.since, stream.read_at)
-        return wait.caller is self.of[stream] or (stream.id in wait.within and unread > PATIENCE)
+        still = now - max(wait.since, stream.moved_at)
+        return wait.caller == self.of[stream] or (stream.id in wait.within and still > PATIENCE)
 
     def break_deadlocks(self, scheduler: Scheduler, now: float) -> None:
         rules = scheduler.rules
@@ -93,6 +94,7 @@ class Readers:
             for task_id in slot.tasks:
                 if (stream := paused.get(task_id)) is None:
                     return []
+                # Every reader must be stuck, and failing the last one's tasks is enough.
                 stuck = [
                     call
                     for call, wait in self._calls.items()

@@ -91,7 +91,7 @@ class Slot:
         self.load = 0.0  # Their expected run time.
         self.budget: float = NEVER  # Tasks that the worker may still be given.
         self.proven = False  # The worker has finished a task.
-        self.stopping = 0  # Tasks that have been asked to stop, and may yet cost the worker.
+        self.stopping_tasks = 0  # Each may yet cost the worker.
         self.unheeded = 0  # Pulses at which it had claimed nothing, since its last result.
         self.crashes = 0
         self.replaces: str | None = None

@@ -48,7 +48,7 @@ AHEAD_TASKS = 64
 # A task that runs this long was not short after all, and those behind it are recalled.
 STALL = 0.006
 PULSE = 0.2
-# Counted in pulses, so that a pause of the whole machine does not count.
+# Pulses at which a worker may have claimed none of its tasks. A pause of the machine adds none.
 MAX_UNHEEDED = 25
 MAX_BOUNCES = 3  # Workers that may die under a task which they have not claimed.
 _LONG = 1.0  # The cost of a task that is not known to be short.
@@ -204,7 +204,7 @@ class Scheduler:
         del slot.tasks[task.id]
         slot.load = slot.load - task.cost if slot.tasks else 0.0
         if task.phase is STOPPING:
-            slot.stopping -= 1
+            slot.stopping_tasks -= 1
         task.slot, task.deadline, task.phase = None, NEVER, NOWHERE
 
     def _take_back(self, slot: Slot, task: Task) -> None:
@@ -272,8 +272,8 @@ class Scheduler:
             self._roomy[slot] = None
             self.fleet.released(slot, now)
 
-    def _is_in_line(self, task: Task, now: float) -> bool:
-        """Whether it is, once it has been recalled if it can be."""
+    def _recall_to_line(self, task: Task, now: float) -> bool:
+        """Recall the task if it was handed ahead. Returns whether it is now in line."""
         if task.phase is AHEAD and task.slot in self._lending:
             self._recall(task.slot, now)
         return task.phase is QUEUED
@@ -333,7 +333,7 @@ class Scheduler:
 
     def status(self, slot: Slot, task: Task, elapsed: float, stack: str | None, now: float) -> None:
         """The task has run for `elapsed`, or, if that is negative, is off the clock."""
-        if self._timeouts.answered(task, elapsed, now):
+        if self._timeouts.on_answer(task, elapsed, now):
             self._time_out(slot, task, stack, now)
 
     def dumped(self, slot: Slot, stack: str | None, now: float) -> None:
@@ -378,7 +378,7 @@ class Scheduler:
 
     def withdraw(self, task: Task, now: float) -> bool:
         """Cancel the task only if it has not started."""
-        if waiting := self._is_in_line(task, now):
+        if waiting := self._recall_to_line(task, now):
             self.finish(task, "cancelled", None, now)
         self._dispatch(now)
         return waiting
@@ -419,7 +419,7 @@ class Scheduler:
         if task.slot is slot:
             self._port.cancel(slot, task)
             if then_kill:
-                slot.stopping += 1
+                slot.stopping_tasks += 1
                 self.fleet.free.pop(slot, None)
                 self._timeouts.enter(task, STOPPING, now + self.rules.kill_timeout)
         self._dispatch(now)
@@ -430,7 +430,7 @@ class Scheduler:
         """Act on deadlines. All that workers have said so far must have been passed in first."""
         self._outbox.wake_at = NEVER
         for task in self.queue.expired(now):
-            if self._is_in_line(task, now):
+            if self._recall_to_line(task, now):
                 self._expire(task, now)
         for slot in self.fleet.slots:
             if slot in self._lending and not self._is_brisk(slot, now):
@@ -449,7 +449,7 @@ class Scheduler:
             task.deadline = NEVER
             self.fleet.kill(slot, "timeout" if task.timed_out else "cancelled", now)
             self._recall(slot, now, everything=True)
-        elif self._timeouts.overdue(slot, task, now):
+        elif self._timeouts.on_deadline(slot, task, now):
             self._time_out(slot, task, None, now)
 
     def pulse(self, now: float) -> None:
@@ -457,7 +457,8 @@ class Scheduler:
         for slot in self.fleet.slots:
             if slot.tasks and not self._port.has_claimed(slot):
                 slot.unheeded += 1
-                if slot.unheeded >= MAX_UNHEEDED:
+                if slot.unheeded >= MAX_UNHEEDED and self.rules.start_timeout < NEVER:
+                    # Its tasks go back in line in `exited`, which limits how often they may.
                     self.fleet.condemn(slot, _verdicts.unheeding(MAX_UNHEEDED * PULSE), now)
 
     # Ending

@@ -28,7 +28,7 @@ class Stream(Call):
         self._driver: Driver | None = None
         self._items: deque[tuple[Message, float]] = deque()
         self._freed = 0.0
-        self.read_at = 0.0
+        self.moved_at = 0.0  # When an item last arrived or was read.
         self._inside = self._cut_short = False
         # A large item is loaded off the loop. If its reader is cancelled, the next read gets it.
         self._loading = False
@@ -37,6 +37,7 @@ class Stream(Call):
     def add_item(self, item: Message, cost: float) -> None:
         if self.outcome is None:
             self._items.append((item, cost))
+            self.moved_at = monotonic()
             self.deliver()
         else:
             item.discard()
@@ -93,7 +94,8 @@ class Stream(Call):
             elif self._items:
                 item, cost = self._items.popleft()
                 self._freed += cost
-                self.read_at = monotonic()
+                self.moved_at = monotonic()
+                driver.readers.read(self)
                 if self._freed >= _wire.STREAM_WINDOW / 2 and self.slot is not None:
                     driver.connections[self.slot].control(_wire.CREDIT, self.id, self._freed)
                     self._freed = 0.0

@@ -40,7 +40,7 @@ class Timeouts:
         task.phase, task.deadline = phase, deadline
         self._outbox.wake(deadline)
 
-    def overdue(self, slot: Slot, task: Task, now: float) -> bool:
+    def on_deadline(self, slot: Slot, task: Task, now: float) -> bool:
         """The task's deadline has passed. Returns whether it has timed out."""
         if task.phase is SIGNALLED:
             return True
@@ -53,10 +53,11 @@ class Timeouts:
             self.enter(task, SIGNALLED, now + DUMP_WAIT)
             self._port.dump(slot)
         else:
-            self.answered(task, 0.0, now)
+            # Not claimed, so not started: its clock starts again.
+            self.on_answer(task, 0.0, now)
         return False
 
-    def answered(self, task: Task, elapsed: float, now: float) -> bool:
+    def on_answer(self, task: Task, elapsed: float, now: float) -> bool:
         """It has run for `elapsed`, or is off the clock if that is negative. Returns as above."""
         if task.phase in (AHEAD, STOPPING):
             return False

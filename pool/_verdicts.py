@@ -72,6 +72,9 @@ def unheeding(seconds: float) -> Death:
 
 
 def crashed(rules: Rules, task: Task, pid: int | None, death: Death) -> WorkerCrashError:
+    if task.started is None:
+        message = f"Workers of pool {rules.name!r} keep dying before they start {task.name}"
+        return _crash_error(f"{message}. The last was {pid}: {explain(death)}.", death)
     return _crash_error(
         f"Worker {pid} of pool {rules.name!r} died while running {task.name}: {explain(death)}. "
         "The task may have done part of its work, so it was not retried.",

@@ -1,16 +1,22 @@
 import faulthandler
-import sys
+import os
 
 import pytest
 
 from glasspool import Pool
 from support.leaks import no_leaks_from
 
+STDERR = pytest.StashKey()
+
+
+def pytest_configure(config):
+    config.stash[STDERR] = os.dup(2)  # While it is not being captured.
+
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_teardown():
+def pytest_runtest_teardown(item):
     """An async test that has timed out blocks its fixtures' clean-up, which then has no timeout."""
-    faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)
+    faulthandler.dump_traceback_later(300, exit=True, file=item.config.stash[STDERR])
     try:
         return (yield)
     finally:

@@ -239,5 +239,5 @@ async def test_a_cancel_is_not_lost_while_the_task_handles_its_own_timeout(subje
 
 @ways("plain", "concurrent")
 async def test_the_workers_own_import_of_asyncio_is_not_run_time(subject):
-    pool = subject(initializer=tasks.slow_down_import, initargs=("asyncio", 0.45))
-    assert await pool.run(tasks.filled_async, 1, 1, timeout=0.3) == b"\1"
+    pool = subject(initializer=tasks.slow_down_import, initargs=("asyncio", 1.1))
+    assert await pool.run(tasks.filled_async, 1, 1, timeout=1) == b"\1"

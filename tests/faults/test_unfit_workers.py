@@ -67,7 +67,8 @@ async def test_an_argument_whose_finalizer_blocks_does_not_hang_the_next_call(su
 
 @ways("plain", "concurrent")
 @pytest.mark.parametrize("task", [tasks.raise_beside_a_finalizer, tasks.raise_slow_to_print])
-async def test_a_timeout_covers_the_code_that_an_error_sets_off(subject, task):
+async def test_a_timeout_covers_the_code_that_an_error_sets_off(subject, task, monkeypatch):
+    monkeypatch.setattr("glasspool._timeouts.ANSWER_WAIT", 60)  # It does not hold the GIL.
     pool = subject(kill_timeout=0, start_timeout=None)
     with pytest.raises(TaskTimeoutError) as caught:
         await pool.run(task, timeout=0.2)

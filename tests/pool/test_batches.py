@@ -289,6 +289,25 @@ async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, m
 
 
 @one_loop
+@pytest.mark.local_only
+async def test_a_clean_up_that_hangs_cannot_outlast_an_asyncio_timeout(make_pool, monkeypatch):
+    monkeypatch.setattr("glasspool._batch._CLEANUP_GRACE", 0)
+
+    async def source():
+        try:
+            while True:
+                yield 1
+        finally:
+            await anyio.sleep_forever()
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as limit, make_pool().imap(double, source()) as results:
+            await anext(results)
+            limit.reschedule(0)
+            await anyio.sleep_forever()
+
+
+@one_loop
 async def test_leaving_early_is_an_error_to_a_reader_in_another_task(make_pool):
     async with calls_to(pool := make_pool()) as calls:
         async with pool.imap(double, then_silence([])) as results:

@@ -1,3 +1,7 @@
+import asyncio
+import gc
+import weakref
+
 import anyio
 import pytest
 
@@ -193,7 +197,10 @@ async def test_a_reader_that_waits_through_other_tasks_does_not_hang(make_pool, 
     assert await pool.run(double, 1) == 2
 
 
-async def test_a_reader_that_closes_the_pool_ends_its_stream_and_does_not_hang(make_pool):
+async def test_a_reader_that_closes_the_pool_ends_its_stream_and_does_not_hang(
+    make_pool, monkeypatch
+):
+    monkeypatch.setattr("glasspool._readers.PATIENCE", 0.05)
     pool, seen = make_pool(), []
     async with pool.stream(each, range(1000)) as items:
         await pool.close()
@@ -201,6 +208,37 @@ async def test_a_reader_that_closes_the_pool_ends_its_stream_and_does_not_hang(m
             async for item in items:
                 seen.append(item)
     assert seen == list(range(128))
+
+
+@one_loop
+@pytest.mark.parametrize("method", ["close", "run"])
+async def test_the_block_may_wait_for_the_pool_while_another_task_reads(make_pool, method):
+    async def read_after_a_pause():
+        seen.append(await anext(items))
+        await until(lambda: waiting and items.is_paused())
+        pool._core.driver._pulse()
+        seen.extend([item async for item in items])
+
+    pool, seen, waiting = make_pool(), [], False
+    async with calls_to(pool) as calls, pool.stream(each, range(1000)) as items:
+        reader = await calls.start(read_after_a_pause)
+        await until(lambda: seen)
+        waiting = True
+        await (pool.close() if method == "close" else pool.run(double, 1))
+        await reader
+    assert seen == list(range(1000))
+
+
+@one_loop
+async def test_a_call_that_fails_in_a_streams_block_is_not_kept(make_pool):
+    pool, argument = make_pool(size=2), {1}
+    kept = weakref.ref(argument)
+    async with pool.stream(each, range(1000)):
+        await asyncio.gather(pool.run(int, argument), return_exceptions=True)
+    del argument
+    await pool.run(int)
+    gc.collect()
+    assert kept() is None
 
 
 @one_loop

@@ -147,7 +147,26 @@ def test_a_task_does_not_wait_for_ever_on_workers_that_never_take_it_up():
         assert sim.workers[sim.slots[0]].killed
         sim.die(sim.slots[0])
         sim.start_all()
+    assert "keep dying before they start" in str(task.value)
     assert "took up no task" in str(task.value)
+
+
+def test_with_no_start_timeout_a_worker_may_take_any_time_to_claim_a_task():
+    sim = Simulation(start_timeout=float("inf")).start_all()
+    slot = sim.submit().slot
+    sim.pulse(2 * MAX_UNHEEDED)
+    assert not sim.workers[slot].killed
+
+
+def test_lanes_beside_a_task_that_is_stopping_are_waited_for_not_refused():
+    sim = Simulation(concurrency=3, max_queue=0).start_all()
+    slot = (stopping := sim.submit()).slot
+    sim.claim(slot)
+    sim.abandon(stopping)
+    tasks = [sim.submit() for _ in range(3)]
+    assert [task.phase for task in tasks[:2]] == [Phase.QUEUED] * 2
+    drain(sim, slot)
+    assert [task.outcome for task in tasks] == ["ok", "ok", "rejected"]
 
 
 @pytest.mark.parametrize(
