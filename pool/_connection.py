@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from dataclasses import replace
+from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +16,7 @@ from ._errors import SerializationError
 from ._exceptions import Report
 from ._launcher import Death, Link
 from ._mailbox import Letter, Mailbox
+from ._options import MAX_CONCURRENCY
 from ._records import Slot
 from ._segments import release
 from ._stacks import format_stack
@@ -59,6 +62,7 @@ class Connection:
         self._scheduler = driver.scheduler
         self._decoder = _wire.Decoder()
         self._tickets: list[bytes] = []
+        self._written: deque[bytes] = deque(maxlen=MAX_CONCURRENCY)  # The latest tickets.
         self._frames: list[bytes] = []
         self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
         self._start_error: str | None = None
@@ -152,8 +156,13 @@ class Connection:
             self.path = path
             frames.insert(0, frame(_wire.SYS_PATH, 0, dumps(path, 5)))
         self.link.send(b"".join(self._tickets), b"".join(frames))
+        self._written.extend(self._tickets)
         self._tickets.clear()
         frames.clear()
+
+    def unclaimed(self) -> list[int]:
+        latest = islice(reversed(self._written), self.link.unclaimed())
+        return [TICKET.unpack(ticket)[0] for ticket in latest]
 
     def recall(self) -> list[int]:
         """Frames may still go out, but with no ticket the worker skips them."""

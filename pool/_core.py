@@ -11,7 +11,7 @@ import weakref
 from typing import Any, TypeVar
 
 from . import _verdicts
-from ._bus import Bus
+from ._bus import FLUSH_GRACE, Bus
 from ._call import Call, next_id
 from ._callables import task_name
 from ._driver import Driver
@@ -44,7 +44,13 @@ class Core:
         """Called by the garbage collector, so on any thread."""
         if (driver := self.driver) is not None and not (driver.ended or driver.forked):
             self.closed = True
-            driver.loop.call_from_thread(lambda: driver.close(at_once=False))
+            driver.loop.call_from_thread(lambda: self._close_unawaited(driver))
+
+    def _close_unawaited(self, driver: Driver) -> None:
+        """With callbacks, since a task would be left pending if the loop is about to end."""
+        later, bus = driver.loop.call_later, self.bus
+        bus.subscribe("pool:closed", lambda _: later(FLUSH_GRACE, bus.cancel_listeners))
+        driver.close(at_once=False)
 
     def current(self) -> Driver | None:
         """The run in progress on this event loop, if there is one."""

@@ -431,8 +431,8 @@ class Driver:
     def recall(self, slot: Slot) -> Collection[int]:
         return self.connections[slot].recall()
 
-    def has_claimed(self, slot: Slot) -> bool:
-        return self.connections[slot].link.unclaimed() < len(slot.tasks)
+    def unclaimed(self, slot: Slot) -> Collection[int]:
+        return self.connections[slot].unclaimed()
 
     def cancel(self, slot: Slot, task: Task) -> None:
         self.connections[slot].control(_wire.CANCEL, task.id)

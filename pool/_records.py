@@ -116,8 +116,8 @@ class Port(Protocol):
     def recall(self, slot: Slot) -> Collection[int]:
         """Take back every task that the worker has not claimed. It will never run those."""
 
-    def has_claimed(self, slot: Slot) -> bool:
-        """False if the worker is known to have taken up none of its tasks."""
+    def unclaimed(self, slot: Slot) -> Collection[int]:
+        """The tasks that the worker is known not to have claimed yet. It keeps them."""
 
     def probe(self, slot: Slot, task: Task) -> None:
         """Ask how long the task has run. The answer is `Scheduler.status`."""

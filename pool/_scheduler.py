@@ -263,7 +263,8 @@ class Scheduler:
         for task_id in self._port.recall(slot):
             if (task := slot.tasks.get(task_id)) is None:
                 continue
-            if task.phase is not AHEAD and task.outcome is None and not everything:
+            started = task.phase is not AHEAD and task.outcome is None
+            if started and not (everything or self._is_stale(task, now)):
                 task.start_by = NEVER
                 self._port.send(slot, task)
             else:
@@ -455,11 +456,20 @@ class Scheduler:
     def pulse(self, now: float) -> None:
         """Call every `PULSE` seconds while there is work."""
         for slot in self.fleet.slots:
-            if slot.tasks and not self._port.has_claimed(slot):
-                slot.unheeded += 1
-                if slot.unheeded >= MAX_UNHEEDED and self.rules.start_timeout < NEVER:
-                    # Its tasks go back in line in `exited`, which limits how often they may.
-                    self.fleet.condemn(slot, _verdicts.unheeding(MAX_UNHEEDED * PULSE), now)
+            if not (slot.tasks and (unclaimed := self._port.unclaimed(slot))):
+                continue
+            idle = len(unclaimed) == len(slot.tasks)
+            slot.unheeded += idle
+            if idle and slot.unheeded >= MAX_UNHEEDED and self.rules.start_timeout < NEVER:
+                # Its tasks go back in line in `exited`, which limits how often they may.
+                self.fleet.condemn(slot, _verdicts.unheeding(MAX_UNHEEDED * PULSE), now)
+            elif any(self._is_stale(t, now) for t in slot.tasks.values() if t.id in unclaimed):
+                self._recall(slot, now)
+        self._dispatch(now)
+
+    def _is_stale(self, task: Task, now: float) -> bool:
+        """Of an unclaimed task: its worker has had time enough, and its wait is over."""
+        return now - task.sent > 2 * PULSE and self.queue.expiry(task) < now
 
     # Ending
 

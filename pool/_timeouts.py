@@ -48,7 +48,7 @@ class Timeouts:
             task.stuck_loading = task.phase is PAUSED
             self.enter(task, PROBED, now + ANSWER_WAIT)
             self._port.probe(slot, task)
-        elif self._port.has_claimed(slot):
+        elif task.id not in self._port.unclaimed(slot):
             task.signalled = now
             self.enter(task, SIGNALLED, now + DUMP_WAIT)
             self._port.dump(slot)

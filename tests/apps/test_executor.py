@@ -331,7 +331,7 @@ print("submitted", flush=True)
     ["futures[0].result()", "with executor: time.sleep(600)", "executor.shutdown()", "pass"],
 )
 def test_ctrl_c_ends_the_program_and_starts_nothing_more(start_python, waiting):
-    process = start_python("-c", INTERRUPTED + waiting, start_new_session=True)
+    process = start_python("-c", INTERRUPTED + waiting)
     worker = psutil.Process(int(min(process.stdout.readline(), process.stdout.readline())))
     os.killpg(process.pid, signal.SIGINT)
     output, errors = process.communicate(timeout=60)

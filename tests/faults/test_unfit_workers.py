@@ -9,7 +9,7 @@ import pytest
 from faults import tasks
 from faults.harness import background, noted, until, ways
 
-from glasspool import TaskTimeoutError
+from glasspool import QueueWaitError, TaskTimeoutError
 
 pytestmark = pytest.mark.anyio
 
@@ -20,11 +20,15 @@ def impatient(monkeypatch):
     monkeypatch.setattr("glasspool._scheduler.MAX_UNHEEDED", 60)
 
 
+async def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    await until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+
+
 async def stopped_worker(pool):
     await pool.ready()
     [pid] = await pool.idle()
-    os.kill(pid, signal.SIGSTOP)
-    await until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    await stop(pid)
     return pid
 
 
@@ -82,3 +86,13 @@ async def test_a_worker_that_may_be_killed_takes_no_new_task(subject, tmp_path):
     async with background(pool.run, tasks.hold, tmp_path / "doomed"):
         doomed = await noted(tmp_path / "doomed")
     assert await pool.run(os.getpid) != doomed
+
+
+@ways("concurrent")
+async def test_a_task_that_cannot_start_beside_another_is_refused_not_timed_out(subject, tmp_path):
+    pool = subject(max_queue_wait=1)
+    await pool.ready()
+    async with background(pool.run, tasks.hold, tmp_path / "neighbour"):
+        await stop(await noted(tmp_path / "neighbour"))
+        with pytest.raises(QueueWaitError):
+            await pool.run(int, timeout=0.05)

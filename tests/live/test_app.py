@@ -45,6 +45,8 @@ HOSTS = {
 @pytest.mark.parametrize("slash", ["", "/"])
 @pytest.mark.parametrize("host", HOSTS)
 async def test_page_and_data_are_served_under_any_mount(host, slash):
+    if host == "nested route":
+        pytest.importorskip("starlette", "1.0")  # An older one does not say what kind matched.
     path, mount = HOSTS[host]
     app = mount(live_app(Pool(name="images")))
     page, data = await request(app, path + slash), await request(app, f"{path}{slash}?since=0")

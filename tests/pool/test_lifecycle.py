@@ -303,3 +303,19 @@ async def test_an_asyncio_timeout_around_the_end_leaves_nothing_and_is_not_lost(
             async with asyncio.timeout(0):
                 await (pool.close(1e-4) if method == "close" else pool.destroy())
         assert pool.stats().state == "closed"
+
+
+async def test_a_pool_that_is_dropped_cancels_a_listener_that_never_returns(monkeypatch):
+    async def listener(_):
+        try:
+            await anyio.sleep_forever()
+        finally:
+            cancelled.set()
+
+    monkeypatch.setattr("glasspool._core.FLUSH_GRACE", 0)
+    with no_leaks_from(), anyio.fail_after(60):
+        pool, cancelled = Pool(size=1), anyio.Event()
+        pool.on("pool:started", listener)
+        await pool.ready()
+        del pool
+        await cancelled.wait()

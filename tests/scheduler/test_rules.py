@@ -151,6 +151,16 @@ def test_a_task_does_not_wait_for_ever_on_workers_that_never_take_it_up():
     assert "took up no task" in str(task.value)
 
 
+def test_a_task_that_stays_unclaimed_is_refused_when_its_wait_is_over():
+    sim = Simulation(max_queue_wait=1).start_all()
+    task = sim.submit()
+    for outcome in (None, "rejected"):
+        sim.advance(0.6)
+        sim.pulse(1)
+        assert task.outcome == outcome
+    assert not sim.workers[sim.slots[0]].tickets
+
+
 def test_with_no_start_timeout_a_worker_may_take_any_time_to_claim_a_task():
     sim = Simulation(start_timeout=float("inf")).start_all()
     slot = sim.submit().slot

@@ -71,8 +71,8 @@ class Simulation:
         tickets = self.workers[slot].tickets
         return [tickets.popleft()[0].id for _ in range(len(tickets))]
 
-    def has_claimed(self, slot):
-        return len(self.workers[slot].tickets) < len(slot.tasks)
+    def unclaimed(self, slot):
+        return [task.id for task, _ in self.workers[slot].tickets]
 
     def cancel(self, slot, task):
         self.workers[slot].cancelled.add(task)
