@@ -86,6 +86,12 @@ def own_memory(pid: int) -> int:
     return int(info.rss - (getattr(info, "shared", 0) if LINUX else 0))
 
 
+def prepare_to_list_processes() -> None:
+    """An import at exit would make Python forget a Ctrl-C, and so change its exit status."""
+    if not LINUX:
+        import psutil  # noqa: F401
+
+
 def groups_in_session(session: int) -> set[int]:
     """The process groups that have a member in this session."""
     if LINUX and os.path.isdir("/proc"):

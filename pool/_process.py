@@ -78,6 +78,7 @@ class WorkerProcess:
                     stack.callback(self._busy.set)
                     stack.callback(self._gone.set)
                 self._on_spawn()
+                _os.prepare_to_list_processes()
                 if not self._doomed:
                     worker.wait()
                 self.kill()
