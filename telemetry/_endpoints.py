@@ -20,7 +20,6 @@ class _AllProcesses(CollectorRegistry):
     def __init__(self, folder: str) -> None:
         super().__init__()
         self._folder = folder
-        self._files = multiprocess.MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
 
     def collect(self) -> Iterable[Any]:
         refresh_all()
@@ -30,7 +29,8 @@ class _AllProcesses(CollectorRegistry):
             if not _is_alive(pid):
                 with contextlib.suppress(FileNotFoundError):
                     multiprocess.mark_process_dead(pid, self._folder)  # type: ignore[no-untyped-call]
-        metrics: Iterable[Any] = self._files.collect()  # type: ignore[no-untyped-call]
+        files = [str(file) for file in Path(self._folder).glob("*.db") if _is_written(file)]
+        metrics: Iterable[Any] = multiprocess.MultiProcessCollector.merge(files)  # type: ignore[no-untyped-call]
         return metrics
 
     def restricted_registry(self, names: Iterable[str]) -> Any:
@@ -38,6 +38,14 @@ class _AllProcesses(CollectorRegistry):
         registry = CollectorRegistry(auto_describe=True)
         registry.register(self)
         return registry.restricted_registry(names)
+
+
+def _is_written(file: Path) -> bool:
+    """A new file is empty for a moment, which an older prometheus-client cannot read."""
+    try:
+        return file.stat().st_size > 0
+    except FileNotFoundError:  # Another scrape has swept it.
+        return False
 
 
 def _is_alive(pid: int) -> bool:

@@ -128,8 +128,6 @@ def test_a_scrape_shows_the_worst_of_processes_that_it_did_not_reach(folder, env
         Service([sys.executable, "-c", HOLDING, "0"], tmp_path / "idle", **env),
         Service([sys.executable, "-c", HOLDING, "4"], tmp_path / "busy", **env) as busy,
     ):
-        # Older prometheus-clients cannot read a file that has only just been made.
-        busy.wait_for(lambda: sum(f.stat().st_size > 0 for f in folder.iterdir()) == 10)
         busy.wait_for(lambda: wanted.items() <= gauges())
         busy.wait_for(lambda: began < scrape()("oldest_task_start_time_seconds") < time.time())
 
@@ -168,6 +166,11 @@ def test_recycled_workers_leave_no_files_and_lose_no_spans(folder, env):
     assert (done.returncode, done.stderr) == (0, "")
     assert Scrape.of_text(done.stdout)("worker_exits_total", reason="max-tasks") >= 498
     assert len(writers(folder)) == 1
+
+
+def test_a_scrape_passes_over_a_file_that_has_only_just_been_made(folder):
+    (folder / f"counter_{os.getpid()}.db").touch()
+    assert list(_AllProcesses(str(folder)).collect()) == []
 
 
 def test_a_scrape_passes_over_files_that_are_not_named_by_a_pid(folder):
