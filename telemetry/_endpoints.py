@@ -15,6 +15,8 @@ from prometheus_client import REGISTRY, CollectorRegistry, multiprocess
 from ._asgi import answer_other
 from ._families import refresh_all, shared_folder
 
+_KINDS = ("counter", "gauge", "histogram", "summary")
+
 
 class _AllProcesses(CollectorRegistry):
     def __init__(self, folder: str) -> None:
@@ -29,7 +31,8 @@ class _AllProcesses(CollectorRegistry):
             if not _is_alive(pid):
                 with contextlib.suppress(FileNotFoundError):
                     multiprocess.mark_process_dead(pid, self._folder)  # type: ignore[no-untyped-call]
-        files = [str(file) for file in Path(self._folder).glob("*.db") if _is_written(file)]
+        found = (file for kind in _KINDS for file in Path(self._folder).glob(f"{kind}_*.db"))
+        files = [str(file) for file in found if _is_written(file)]
         metrics: Iterable[Any] = multiprocess.MultiProcessCollector.merge(files)  # type: ignore[no-untyped-call]
         return metrics
 

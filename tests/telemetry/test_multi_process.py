@@ -175,6 +175,7 @@ def test_a_scrape_passes_over_a_file_that_has_only_just_been_made(folder):
 
 def test_a_scrape_passes_over_files_that_are_not_named_by_a_pid(folder):
     MmapedDict(str(folder / "gauge_livesum_web-1.db")).close()
+    (folder / "application.db").write_text("SQLite format 3")
     assert list(_AllProcesses(str(folder)).collect()) == []
 
 
