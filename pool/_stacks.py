@@ -28,7 +28,7 @@ def format_stack(innermost_first: Iterable[Location]) -> str:
 
 
 def format_dump(dump: str) -> str | None:
-    """Turn a dump of all threads into the stacks of those that run tasks' code."""
+    """Turn a dump into the stacks of the threads that run tasks' code."""
     stacks = []
     for thread in dump.split("\n\n"):
         frames = [
@@ -36,7 +36,7 @@ def format_dump(dump: str) -> str | None:
             for file, line, name in _DUMPED_FRAME.findall(thread)
         ]
         in_runtime = [name for file, _, name in frames if is_runtime_file(file)]
-        current = "Current thread" in thread
+        current = thread.startswith(("Current thread", "Stack ("))
         if not (current or "_execute" in in_runtime) or in_runtime[:1] == ["_serve"]:
             continue
         if frames and not is_runtime_file(frames[0][0]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from _thread import RLock, start_new_thread
+from _thread import RLock, allocate_lock, start_new_thread
 from time import monotonic
 
 from .. import _wire
@@ -28,7 +28,11 @@ class Control:
         # Requests can overtake their task's frame, or come after its end; the newest are kept.
         self._early: dict[tuple[int, int], None] = {}
         self._max_early = 256 + 2 * concurrency
+        # Until a thread has begun, it hides all others from a crash dump.
+        self._begun = allocate_lock()
+        self._begun.acquire()
         start_new_thread(self._serve, ())
+        self._begun.acquire()
 
     def begin(self, task_id: int) -> Job:
         job = Job(task_id)
@@ -53,6 +57,7 @@ class Control:
             self._channel.send(_wire.STATUS, job.id, b"", elapsed)
 
     def _serve(self) -> None:
+        self._begun.release()
         for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
             if kind == _wire.TRIM:
                 self._channel.segments.trim()

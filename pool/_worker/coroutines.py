@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any
 
 from .job import Job
+from .threads import start_thread
 
 
 class EventLoop:
@@ -17,10 +18,7 @@ class EventLoop:
 
     def __init__(self, threaded: bool) -> None:
         self.loop = asyncio.new_event_loop()
-        self.thread: threading.Thread | None = None
-        if threaded:
-            self.thread = threading.Thread(target=self._serve, name="glasspool-loop", daemon=True)
-            self.thread.start()
+        self.thread = start_thread(self._serve, "glasspool-loop") if threaded else None
 
     def _serve(self) -> None:
         while True:

@@ -20,9 +20,12 @@ else:
 PARENT_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 DUMP_SIGNAL = signal.SIGUSR2
 
+_dump_file = -1
+
 
 def set_up(channel: Channel) -> None:
-    process.is_worker = True
+    global _dump_file
+    process.is_worker, _dump_file = True, channel.dump
     # A handler, not SIG_IGN, which commands that tasks launch would inherit.
     for number in PARENT_SIGNALS:
         signal.signal(number, lambda *_: None)
@@ -51,6 +54,12 @@ def set_up(channel: Channel) -> None:
         after_in_parent=lambda: _mask(signal.SIG_UNBLOCK),
         after_in_child=become_ordinary,
     )
+
+
+def on_crash_dump(*, all_threads: bool) -> None:
+    """Unless a task has turned dumps off, perhaps for a runtime that handles SIGSEGV itself."""
+    if faulthandler.is_enabled():
+        faulthandler.enable(_dump_file, all_threads)
 
 
 def _mask(how: int) -> None:

@@ -10,6 +10,25 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from .process import on_crash_dump
+
+_MAX_DUMPED_THREADS = 100
+_starting = threading.Lock()
+
+
+def start_thread(target: Callable[[], None], name: str) -> threading.Thread:
+    """Start a thread without costing a crash its stack.
+
+    A dump of all threads, which helps if a native one crashes, runs from the newest. It stops at
+    its limit, or at a thread that has not begun. In those cases, dump only the one that crashes.
+    """
+    thread = threading.Thread(target=target, name=name, daemon=True)
+    with _starting:
+        on_crash_dump(all_threads=False)
+        thread.start()
+        on_crash_dump(all_threads=threading.active_count() < _MAX_DUMPED_THREADS)
+    return thread
+
 
 class Threads:
     def __init__(self, target: Callable[..., None]) -> None:
@@ -21,8 +40,8 @@ class Threads:
         self._work.put(args)
         if not self._idle.acquire(blocking=False):
             # The copy carries context variables that the initializer set.
-            start = contextvars.copy_context().run
-            threading.Thread(target=start, args=(self._serve,), daemon=True).start()
+            context = contextvars.copy_context()
+            start_thread(lambda: context.run(self._serve), "glasspool-task")
 
     def _serve(self) -> None:
         try:

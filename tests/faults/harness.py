@@ -171,7 +171,7 @@ class Subject:
 
 class Concurrent(Subject):
     def _make(self, module, options):
-        return Pool(module, concurrency=3, **options)
+        return Pool(module, **{"concurrency": 3, **options})
 
 
 class Ahead(Subject):

@@ -119,6 +119,25 @@ def abort():
     os.abort()  # faulting
 
 
+def abort_after(started, release):
+    hold(started, release)
+    abort()
+
+
+def abort_at_next_thread(started):
+    without_core_file()
+    threads = threading.active_count()
+    note(started)
+    while threading.active_count() == threads:
+        pass
+    os.abort()  # faulting
+
+
+def note_and_sleep(path):
+    note(path)
+    time.sleep(600)
+
+
 def signal_self(number):
     os.kill(os.getpid(), number)
 

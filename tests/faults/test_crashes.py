@@ -126,3 +126,29 @@ async def test_a_stopped_worker_times_out_and_is_replaced(subject):
         await pool.run(tasks.signal_self, int(signal.SIGSTOP), timeout=0.1)
     await pool.event("worker:exit", reason="timeout")
     await pool.still_serves()
+
+
+@ways("concurrent")
+async def test_a_crash_shows_its_line_while_another_task_gets_its_thread(subject, tmp_path):
+    pool = subject()
+    for attempt in range(1, 16):
+        async with background(pool.run, tasks.abort_at_next_thread, tmp_path / "log") as crashed:
+            await noted(tmp_path / "log", attempt)
+            await outcome(pool.run(int))
+            await until(lambda: crashed)
+        assert "# faulting" in crashed[0].stack
+        os.kill((await pool.idle())[0], signal.SIGKILL)  # It may have a thread to spare.
+        await pool.event("worker:crash", 2 * attempt)
+
+
+@ways("concurrent")
+async def test_a_crash_shows_its_line_among_more_threads_than_a_dump_holds(subject, tmp_path):
+    pool, release = subject(concurrency=121), tmp_path / "release"
+    async with background(pool.run, tasks.abort_after, tmp_path / "first", release) as crashed:
+        await noted(tmp_path / "first")
+        others = [pool.run(tasks.note_and_sleep, tmp_path / "others") for _ in range(120)]
+        async with background(gather, *others):
+            await noted(tmp_path / "others", 120)
+            release.touch()
+            await until(lambda: crashed)
+    assert "# faulting" in crashed[0].stack
