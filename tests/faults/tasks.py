@@ -125,10 +125,16 @@ def abort_after(started, release):
 
 
 def abort_at_next_thread(started):
+    """Crash when the next thread has been made, and before it has begun."""
     without_core_file()
-    threads = threading.active_count()
+    # That thread inherits the main one's low priority, and has to wait for this one's core.
+    core = {min(os.sched_getaffinity(0))}
+    os.sched_setaffinity(0, core)
+    os.sched_setaffinity(os.getpid(), core)
+    os.sched_setscheduler(os.getpid(), os.SCHED_IDLE, os.sched_param(0))
+    threads = os.listdir("/proc/self/task")
     note(started)
-    while threading.active_count() == threads:
+    while os.listdir("/proc/self/task") == threads:
         pass
     os.abort()  # faulting
 

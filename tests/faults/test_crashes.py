@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import anyio
 import psutil
@@ -128,17 +129,15 @@ async def test_a_stopped_worker_times_out_and_is_replaced(subject):
     await pool.still_serves()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the priority of one thread")
 @ways("concurrent")
 async def test_a_crash_shows_its_line_while_another_task_gets_its_thread(subject, tmp_path):
     pool = subject()
-    for attempt in range(1, 16):
-        async with background(pool.run, tasks.abort_at_next_thread, tmp_path / "log") as crashed:
-            await noted(tmp_path / "log", attempt)
-            await outcome(pool.run(int))
-            await until(lambda: crashed)
-        assert "# faulting" in crashed[0].stack
-        os.kill((await pool.idle())[0], signal.SIGKILL)  # It may have a thread to spare.
-        await pool.event("worker:crash", 2 * attempt)
+    async with background(pool.run, tasks.abort_at_next_thread, tmp_path / "log") as crashed:
+        await noted(tmp_path / "log")
+        await outcome(pool.run(int))
+        await until(lambda: crashed)
+    assert "# faulting" in crashed[0].stack
 
 
 @ways("concurrent")
