@@ -60,10 +60,12 @@ def _to_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode not in ("RGB", "RGBA", "P"):
         picture.info.pop("icc_profile", None)  # It describes colours that are not RGB.
     if picture.mode.startswith("I;16"):
-        # Converting alone would clip every level above 255 to white.
-        picture = picture.convert("I").point(lambda level: level / 257).convert("L")
-        if "transparency" in picture.info:
-            picture.info["transparency"] //= 257
+        # Converting alone would clip every level above 255 to white, the transparent one too.
+        clear = picture.info.pop("transparency", None)
+        levels = picture.convert("I")
+        picture = levels.point(lambda level: level / 257).convert("L")
+        if clear is not None:
+            picture.putalpha(levels.point([255 * (level != clear) for level in range(2**16)], "L"))
     return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
 
 

@@ -80,8 +80,9 @@ def test_sixteen_bit_levels_are_scaled_not_clipped(demo, mode, format):
     assert (small.getpixel((20, 25)), small.getpixel((80, 25))) == ((64,) * 3, (255,) * 3)
 
 
-def test_sixteen_bit_transparency_is_kept(demo):
-    small = thumbnail(demo, encode(halves("I;16", 0x4000, 0xFFFF), transparency=0x4000))
+@pytest.mark.parametrize(("clear", "solid"), [(0x4000, 0xFFFF), (0x4000, 0x4001), (0, 1)])
+def test_sixteen_bit_transparency_is_kept(demo, clear, solid):
+    small = thumbnail(demo, encode(halves("I;16", clear, solid), transparency=clear))
     assert (small.getpixel((20, 25))[3], small.getpixel((80, 25))[3]) == (0, 255)
 
 
