@@ -145,7 +145,10 @@ def note_and_sleep(path):
 
 
 def signal_self(number):
-    os.kill(os.getpid(), number)
+    import signal
+
+    # From any thread but the main one, os.kill can return before the signal has its effect.
+    signal.raise_signal(number)
 
 
 def die_soon(seconds, size):
