@@ -6,10 +6,10 @@ import asyncio
 import contextlib
 import math
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from distributed import Client
 from distributed.comm import Comm, connect
@@ -21,6 +21,9 @@ SURVEY_EVERY = 0.5
 CONNECT_TIMEOUT = 3.0  # Dask retries a refused connection for this long.
 SHUN_FOR = 5.0  # Doubles with each fault in a row.
 MAX_SHUN = 600.0
+CANCEL_GRACE = 0.25
+
+T = TypeVar("T")
 
 
 class NoNodeError(Exception):
@@ -74,6 +77,26 @@ def misplaced(nodes: Iterable[Node]) -> list[Tenant]:
         loads[source] -= 1
         loads[target] += 1
     return movers
+
+
+async def _connecting(
+    step: Coroutine[Any, Any, T], discard: Callable[[T], object] = lambda _: None
+) -> T:
+    """Dask loses a socket if it is cancelled just as it connects, so give `step` time to end."""
+
+    def settle(_: object) -> None:
+        if not task.cancelled() and task.exception() is None:
+            discard(task.result())
+
+    task = asyncio.create_task(step)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        task.add_done_callback(settle)
+        task.get_loop().call_later(CANCEL_GRACE, task.cancel)
+        await asyncio.wait([task], timeout=CANCEL_GRACE)
+        raise
+    return task.result()
 
 
 class Nodes:
@@ -135,7 +158,7 @@ class Nodes:
             began = monotonic()
             try:
                 async with asyncio.timeout(self.timeout):
-                    cores = await self.client.scheduler.ncores_running()
+                    cores = await _connecting(self.client.scheduler.ncores_running())
             except Exception as error:
                 raise NoNodeError(f"the Dask scheduler cannot be reached ({error!r})") from error
             self._surveyed = began
@@ -150,7 +173,10 @@ class Nodes:
         comm = None
         try:
             async with asyncio.timeout(self.timeout):
-                comm = await connect(node.address, CONNECT_TIMEOUT, **self.client.connection_args)
+                comm = await _connecting(
+                    connect(node.address, CONNECT_TIMEOUT, **self.client.connection_args),
+                    discard=lambda late: late.abort(),
+                )
                 function, args = map(pickle.dumps, (_dask_relay.install, (_dask_relay.VERSION,)))
                 reply = await send_recv(comm, op="run", function=function, args=args)
             if reply["status"] == "OK":

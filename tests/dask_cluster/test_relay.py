@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import os
 import subprocess
@@ -66,6 +67,23 @@ async def test_closing_an_asynchronous_client_fails_running_tasks(cluster, tmp_p
             await client.close()
             with pytest.raises(WorkerCrashError, match="its Dask client was closed"):
                 await held
+
+
+async def test_a_pool_destroyed_at_any_step_of_connecting_leaves_no_socket(cluster):
+    def sockets():
+        return {connection.laddr for connection in psutil.Process().net_connections()}
+
+    cluster.add(1)
+    before = sockets()
+    async with cluster.client(asynchronous=True) as client:
+        for steps in range(200):
+            pool = Pool(size=2, launcher=DaskLauncher(client))
+            call = asyncio.create_task(pool.run(int))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            await pool.destroy()
+            await asyncio.gather(call, return_exceptions=True)
+    assert sockets() <= before
 
 
 def test_a_pool_left_open_ends_its_workers_with_the_loop_that_it_shares(cluster):
