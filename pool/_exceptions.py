@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import traceback
@@ -17,7 +18,10 @@ MAX_STACK = 32_000
 _MAX_FRAMES = 200
 _RUNTIME = os.path.join(os.path.dirname(__file__), "_worker", "")
 
-Frames = list[tuple[str, str, int]]
+# First line, last line, first column and end column, as in a code object's co_positions().
+Position = tuple[int, int, int | None, int | None]
+# File, module, function, the function's first line, and the position that was running.
+Frames = list[tuple[str, str | None, str, int, Position]]
 
 
 class Report(NamedTuple):
@@ -82,11 +86,32 @@ def bounded(stack: str) -> str:
 
 
 def _frames(error: BaseException) -> Frames:
-    return [
-        (frame.f_code.co_filename, frame.f_code.co_name, line or 0)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not is_runtime_file(frame.f_code.co_filename)
-    ][-_MAX_FRAMES:]
+    entries = []
+    entry = error.__traceback__
+    while entry:
+        if not is_runtime_file(entry.tb_frame.f_code.co_filename):
+            entries.append(entry)
+        entry = entry.tb_next
+    frames: Frames = []
+    for entry in entries[-_MAX_FRAMES:]:
+        code, name = entry.tb_frame.f_code, entry.tb_frame.f_globals.get("__name__")
+        module = name if type(name) is str else None
+        frames.append(
+            (code.co_filename, module, code.co_name, code.co_firstlineno, _position(entry))
+        )
+    return frames
+
+
+def _position(entry: TracebackType) -> Position:
+    code = entry.tb_frame.f_code
+    line = max(entry.tb_lineno or code.co_firstlineno, 0)
+    if entry.tb_lasti >= 0:
+        positions = itertools.islice(code.co_positions(), entry.tb_lasti // 2, None)
+        first, last, column, end_column = next(positions, (None,) * 4)
+        # A traceback that was built by hand may name another line than its instruction does.
+        if first == line and last is not None and last >= line:
+            return line, last, column, end_column
+    return line, line, None, None
 
 
 def _stand_in() -> Iterator[None]:
@@ -96,12 +121,40 @@ def _stand_in() -> Iterator[None]:
 def _traceback(frames: Frames) -> TracebackType | None:
     """A real traceback of stand-in frames, which prints and reports like a local one."""
     entry = None
-    for filename, name, line in reversed(frames):
+    for filename, module, name, first_line, position in reversed(frames):
         code = _stand_in.__code__.replace(
-            co_filename=filename, co_name=name, co_qualname=name, co_firstlineno=line
+            co_filename=filename,
+            co_name=name,
+            co_qualname=name,
+            co_firstlineno=first_line,
+            co_linetable=_location_table(first_line, position),
         )
-        entry = TracebackType(entry, FunctionType(code, {})().gi_frame, -1, line)
+        # A generator's frame has no caller, so it keeps none of this thread's variables alive.
+        frame = FunctionType(code, {"__name__": module} if module else {})().gi_frame
+        # The offset must be that of a real instruction: IPython searches for it without end.
+        entry = TracebackType(entry, frame, 0, position[0])
     return entry
+
+
+def _location_table(first_line: int, position: Position) -> bytes:
+    """A `co_linetable` that puts every instruction of `_stand_in` at this position.
+
+    Some tools read the line from the traceback, some from the frame and some from the instruction,
+    so all must agree. CPython describes the format in InternalDocs/code_objects.md.
+    """
+    line, last_line, *columns = position
+    long_form = b"\xf0"  # Starts an entry that covers one instruction and has all four numbers.
+    extent = _varint(last_line - line) + b"".join(
+        _varint(0 if column is None else column + 1) for column in columns
+    )
+    step = line - first_line  # Each entry's line is relative to the one before; bit 0 is the sign.
+    first = long_form + _varint(abs(step) << 1 | (step < 0)) + extent
+    return first + (long_form + _varint(0) + extent) * (len(_stand_in.__code__.co_code) // 2 - 1)
+
+
+def _varint(number: int) -> bytes:
+    """Six bits to a byte, lowest first. Bit 6 says that another byte follows."""
+    return bytes([number]) if number < 64 else bytes([64 | number & 63]) + _varint(number >> 6)
 
 
 def reduce_exception(error: BaseException, chains: bool) -> Any:
