@@ -17,10 +17,13 @@ import anyio
 from . import events
 from ._loop import Callback, Loop, Waiter, nothing, wait, wake
 
-MAX_BACKLOG = 1000  # Events that one async listener may have waiting.
+MAX_BACKLOG = 1000  # Events that may wait while an async listener is busy with an earlier one.
 FLUSH_GRACE = 1.0
 
-NAMES = tuple(kind.name for kind in events.Event.__subclasses__())
+# Not `Event.__subclasses__()`, which would include a program's own.
+NAMES = tuple(
+    kind.name for kind in vars(events).values() if events.Event in getattr(kind, "__bases__", ())
+)
 
 _log = logging.getLogger("glasspool")
 _serving: ContextVar[_Subscription | None] = ContextVar("glasspool_listener", default=None)
@@ -32,6 +35,7 @@ class _Subscription:
         self.listener = listener
         self.active = True
         self.errors = 0
+        self.busy = False
         self.backlog: deque[Awaitable[object]] = deque()
 
     def drop_backlog(self) -> int:
@@ -124,7 +128,8 @@ class Bus:
             _log.exception(message, subscription.name, self._pool, count)
 
     def _defer(self, subscription: _Subscription, work: Awaitable[object], loop: Loop) -> None:
-        if len(subscription.backlog) >= MAX_BACKLOG:
+        # A listener that has had no turn yet is not slow, however large the burst.
+        if subscription.busy and len(subscription.backlog) >= MAX_BACKLOG:
             self.dropped += 1
             _discard(work)
             return
@@ -143,6 +148,7 @@ class Bus:
 
     async def _drain(self, subscription: _Subscription, stop: Callback) -> None:
         _serving.set(subscription)
+        subscription.busy = True
         while subscription.backlog:
             try:
                 await subscription.backlog.popleft()
@@ -155,6 +161,7 @@ class Bus:
 
     def _stop(self, subscription: _Subscription) -> None:
         self._draining.pop(subscription, None)
+        subscription.busy = False
         self.dropped += subscription.drop_backlog()
         while self._flushers:
             wake(self._flushers.pop())

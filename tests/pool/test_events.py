@@ -5,6 +5,8 @@ import dataclasses
 import json
 import os
 import random
+import subprocess
+import sys
 import time
 
 import anyio
@@ -236,3 +238,28 @@ async def test_closing_lets_async_listeners_see_the_last_event(make_pool):
     async with pool:
         pass
     assert seen == ["pool:closed"]
+
+
+@one_loop
+async def test_a_quick_async_listener_loses_nothing_of_a_large_burst(make_pool):
+    pool, seen = make_pool(max_queue=None), []
+
+    @pool.on("task:queued")
+    async def note(event):
+        seen.append(event.task_id)
+
+    async with pool:
+        await asyncio.gather(*(pool.run(abs, n) for n in range(3 * MAX_BACKLOG)))
+    assert len(seen) == 3 * MAX_BACKLOG
+
+
+def test_a_programs_own_event_classes_are_not_the_pools():
+    program = """
+from glasspool.events import Event
+class Unnamed(Event): pass
+class Named(Event): name = "mine"
+from glasspool import Pool
+Pool().on("mine", print)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "ValueError: There is no event 'mine'" in done.stderr
