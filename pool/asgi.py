@@ -69,6 +69,13 @@ def error_response(error: BaseException) -> tuple[int, dict[str, str], dict[str,
     return None
 
 
+def _is_refusal(error: BaseException) -> bool:
+    """Refusals come by the thousand under load, and have no stack worth keeping."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_refusal, error.exceptions))
+    return isinstance(error, RejectedError | PoolClosedError)
+
+
 class PoolMiddleware:
     """Starts `pool` before the application's own start-up, and drains it after its shutdown.
 
@@ -120,8 +127,8 @@ class PoolMiddleware:
     async def _answer(self, reply: _Reply, error: BaseException) -> bool:
         if reply.started or (response := error_response(error)) is None:
             return False
-        # The server never sees this error, and only an instrumented pool has logged it.
-        if response[0] != 503 and not (self.pool and self.pool._core.observer):
+        # Neither the server nor the client will see this error, so only the log can show it.
+        if not _is_refusal(error):
             _log.error("A request was answered with %d", response[0], exc_info=error)
         await reply.replace(*response)
         return True

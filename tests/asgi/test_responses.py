@@ -1,14 +1,25 @@
 """Pool errors become responses, in every framework and however the middleware is added."""
 
+import os
+
 import anyio
 import litestar
 import pytest
 from asgi.apps import ORIGIN, SETUPS
 from asgi.protocol import get
+from prometheus_client import CollectorRegistry
 from starlette.responses import JSONResponse
 
-from glasspool import NoPoolError, Pool, QueueWaitError, TaskTimeoutError, WorkerCrashError
+from glasspool import (
+    NoPoolError,
+    Pool,
+    PoolClosedError,
+    QueueWaitError,
+    TaskTimeoutError,
+    WorkerCrashError,
+)
 from glasspool.asgi import PoolMiddleware, get_pool
+from glasspool.telemetry import instrument
 from support import tasks
 from support.calls import calls_to, one_loop, until
 
@@ -136,6 +147,27 @@ async def test_an_ordinary_500_is_not_held_back():
 async def test_the_stack_that_the_body_omits_is_logged(setup, caplog):
     await get(SETUPS[setup](raising(WorkerCrashError(stack="in the_culprit")), Pool()))
     assert caplog.text.count("in the_culprit") == 1
+
+
+@pytest.mark.parametrize("case", ["logs on", "logs off", "closed handle", "another pool"])
+async def test_a_crashs_500_is_logged_however_the_pool_is_instrumented(case, make_pool, caplog):
+    pool = make_pool()
+    handle = instrument(pool, registry=CollectorRegistry(), logs=case != "logs off")
+    if case == "closed handle":
+        handle.close()
+    crashing = make_pool() if case == "another pool" else pool
+    await get(SETUPS["fastapi-added"](lambda _: crashing.run(os._exit, 3), pool))
+    [record] = [r for r in caplog.records if r.message == "A request was answered with 500"]
+    assert record.exc_info[1].exit_code == 3
+
+
+async def test_a_refusal_is_logged_only_if_it_hides_a_fault(caplog):
+    closed, crash = PoolClosedError("closed"), WorkerCrashError(stack="in the_culprit")
+    for errors, logged in ([closed], False), ([closed, crash], True):
+        app = SETUPS["fastapi-added"](raising(ExceptionGroup("", errors)), Pool())
+        assert (await get(app)).status_code == 503
+        assert ("answered with 503" in caplog.text) == logged
+    assert "in the_culprit" in caplog.text
 
 
 async def test_a_websocket_has_the_pool():
