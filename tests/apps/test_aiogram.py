@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import io
 import os
 
@@ -61,8 +62,8 @@ def dispatcher(gate):
     return dispatcher
 
 
-def poll(dispatcher, bot):
-    return asyncio.create_task(dispatcher.start_polling(bot, handle_signals=False))
+def poll(dispatcher, bot, **options):
+    return asyncio.create_task(dispatcher.start_polling(bot, handle_signals=False, **options))
 
 
 async def still_waiting(task):
@@ -87,6 +88,29 @@ async def test_stopping_mid_task_still_sends_the_reply(
     await asyncio.gather(polling, stopping)
     assert (replies_at_shutdown, api.replies.get_nowait()) == ([1], reply)
     assert pool.stats().state == "closed"
+
+
+@pytest.mark.filterwarnings("ignore:coroutine 'Dispatcher._process_update' was never awaited")
+@pytest.mark.parametrize("options", [{"tasks_concurrency_limit": 1}, {"handle_as_tasks": False}])
+async def test_updates_that_aiogram_holds_back_at_a_stop_are_handled_after_the_next_start(
+    make_pool, dispatcher, api, bot, gate, options
+):
+    install(dispatcher, make_pool(kill_timeout=0))
+    for text in "abc":
+        api.user_sends(text)
+    polling = poll(dispatcher, bot, **options)
+    await until(gate.is_reached)
+    stopping = asyncio.create_task(dispatcher.stop_polling())
+    await still_waiting(stopping)
+    gate.open()
+    await asyncio.gather(polling, stopping)
+
+    polling, replies = poll(dispatcher, bot, **options), set()
+    while "c 3" not in replies:
+        replies.add(await api.replies.get())
+    await asyncio.gather(polling, dispatcher.stop_polling())
+    assert replies == {"a 3", "b 3", "c 3"}
+    gc.collect()  # aiogram drops the coroutine of the update that it was holding.
 
 
 async def test_stopping_a_webhook_mid_task_still_sends_the_reply(
@@ -169,6 +193,32 @@ async def test_workers_that_cannot_start_stop_the_bot_from_starting(make_pool, d
     install(dispatcher, make_pool(initializer=tasks.fail, max_restarts=0))
     with pytest.raises(WorkerCrashError, match="ValueError"):
         await poll(dispatcher, bot)
+
+
+async def test_aiogram_calls_hooks_in_the_order_of_event_observer_handlers():
+    """Undocumented. `_register_first` relies on it."""
+    hooks, called = Dispatcher().startup, []
+    hooks.register(lambda: called.append("earlier"))
+    hooks.register(lambda: called.append("later"))
+    hooks.handlers.reverse()
+    await hooks.trigger()
+    assert called == ["later", "earlier"]
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+async def test_aiogram_handles_an_update_in_a_task_whose_coroutine_is_its_own(api, bot, limit):
+    """Undocumented. `_task_of_aiogram` relies on it."""
+    dispatcher, modules = Dispatcher(), asyncio.Queue()
+
+    @dispatcher.message()
+    async def handle(message):
+        modules.put_nowait(asyncio.current_task().get_coro().cr_frame.f_globals["__name__"])
+
+    polling = poll(dispatcher, bot, tasks_concurrency_limit=limit)
+    api.user_sends("text")
+    module = await modules.get()
+    await asyncio.gather(polling, dispatcher.stop_polling())
+    assert module.startswith("aiogram.")
 
 
 async def test_bad_arguments_raise():

@@ -28,7 +28,8 @@ class BotApi:
         self.download_began = asyncio.Event()
         self.may_download = asyncio.Event()
         self.may_download.set()
-        self._updates = asyncio.Queue()
+        self._unconfirmed = []
+        self._arrived = asyncio.Event()
         self._files = {}
         self._ids = itertools.count(1)
         self.app = web.Application()
@@ -43,11 +44,20 @@ class BotApi:
 
     def user_sends(self, content):
         if isinstance(content, str):
-            self._updates.put_nowait(self.update(text=content))
-            return
-        self._files[name := str(next(self._ids))] = content
-        photo = {"file_id": name, "file_unique_id": name, "width": 1, "height": 1}
-        self._updates.put_nowait(self.update(photo=[photo]))
+            self._unconfirmed.append(self.update(text=content))
+        else:
+            self._files[name := str(next(self._ids))] = content
+            photo = {"file_id": name, "file_unique_id": name, "width": 1, "height": 1}
+            self._unconfirmed.append(self.update(photo=[photo]))
+        self._arrived.set()
+
+    async def _updates_from(self, offset):
+        """As Telegram does, it sends an update again until a later offset confirms it."""
+        self._unconfirmed = [each for each in self._unconfirmed if each["update_id"] >= offset]
+        while not self._unconfirmed:
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._unconfirmed
 
     async def _call(self, request):
         form = await request.post()
@@ -55,7 +65,7 @@ class BotApi:
             case "getMe":
                 result = {"id": 1, "is_bot": True, "first_name": "Test"}
             case "getUpdates":
-                result = [await self._updates.get()]
+                result = await self._updates_from(int(form.get("offset", 0)))
             case "getFile":
                 result = dict.fromkeys(["file_id", "file_unique_id", "file_path"], form["file_id"])
             case "sendMessage":
