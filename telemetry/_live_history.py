@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -41,7 +42,8 @@ class History:
         self._rows = min(self._rules.concurrency, MAX_ROWS)
         # More lanes get coarser bars, so that a first visit costs the server about the same.
         grain = max(0.05, pool.size * self._rows / 100)
-        self._lanes = [Lane(SPAN, grain, self._rows) for _ in range(pool.size)]
+        # By slot index. A worker that the pool adds for a while has an index beyond its size.
+        self._lanes: defaultdict[int, Lane] = defaultdict(partial(Lane, SPAN, grain, self._rows))
         self._incidents = Incidents()
         self._timings = Timings()
         self._names: dict[str, str] = {}
@@ -143,8 +145,13 @@ class History:
             now, stats = self._clock(), self._pool.stats()
             self._observe_queue(now)
             recent = max(now - SPAN, since)
+            last = max(
+                [stats.size - 1, *self._lanes]
+                + [worker.index for worker in stats.workers]
+                + [index for index, _, _ in self._running.values()]
+            )
             lanes: list[dict[str, Any]] = [
-                dict(lane.report(recent), running=[]) for lane in self._lanes
+                dict(self._lanes[index].report(recent), running=[]) for index in range(last + 1)
             ]
             for index, task, start in self._running.values():
                 lanes[index]["running"].append({"task": task, "start": start})

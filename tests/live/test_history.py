@@ -122,6 +122,12 @@ def test_tiny_tasks_share_bars_and_are_all_counted():
     assert sum(second.get("ok", 0) for second in report["seconds"]) == 50_001
 
 
+def test_a_worker_beyond_the_pools_size_gets_a_lane():
+    script = Script(size=1)
+    script.run(1.0, worker=2)
+    assert [len(lane["bars"]) for lane in script.report()["lanes"]] == [0, 0, 1]
+
+
 def test_a_failure_among_tiny_tasks_stays_visible():
     script = Script()
     for error in (None, events.ErrorInfo("ValueError", "bad"), None):
