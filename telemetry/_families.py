@@ -91,7 +91,7 @@ def shared_folder() -> str | None:
         return None
     if not os.path.isdir(folder):
         raise ValueError(f"PROMETHEUS_MULTIPROC_DIR is {folder!r}, which is not a directory")
-    if not values.ValueClass._multiprocess:
+    if values.ValueClass is values.MutexValue:
         raise ValueError(
             "PROMETHEUS_MULTIPROC_DIR was set after prometheus_client was imported, which is too "
             "late for it to act. Set it in the environment that starts the server."
@@ -108,8 +108,14 @@ def _checked(buckets: Sequence[float]) -> tuple[float, ...]:
 
 
 def _has_been_emptied(registry: CollectorRegistry) -> bool:
-    """As test suites often do to the global one."""
-    return "glasspool_tasks_total" not in registry._names_to_collectors
+    """Test suites often unregister everything. A registry refuses a name that it still has."""
+    probe = Counter("glasspool_tasks_total", "", ["pool"], registry=None)
+    try:
+        registry.register(probe)
+    except ValueError:
+        return False
+    registry.unregister(probe)
+    return True
 
 
 def families_of(registry: CollectorRegistry, buckets: Sequence[float] | None) -> Families:

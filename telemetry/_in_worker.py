@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .._in_worker import current_job, process
+from .._in_worker import process
 from .._worker.imports import after_import
 
 TYPE_CHECKING = False
@@ -12,20 +12,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-LIMITS = {"spans": 1000, "logs": 10_000}  # For each task.
-
 _send: Callable[[object], None]
 _levels: Any = None
+_span_limits: Any = None
 
 
-def send(kind: str, make: Callable[[], object]) -> None:
-    """Past the task's limit the record is not made, and only its loss is reported."""
-    count = 0
-    if job := current_job():
-        counts = vars(job).setdefault("records", {})
-        count = counts[kind] = counts.get(kind, 0) + 1
+def send(kind: str, record: object) -> None:
+    """A `record` of None reports that one was dropped."""
     if process.is_worker:
-        _send((kind, make() if count <= LIMITS[kind] else None))
+        _send((kind, record))
 
 
 def _forward_logs(_: object) -> None:
@@ -34,16 +29,16 @@ def _forward_logs(_: object) -> None:
     forward(_levels)
 
 
-def configure(levels: object, send: Callable[[object], None]) -> None:
-    global _send, _levels
-    _send, _levels = send, levels
+def configure(values: tuple[object, object], send: Callable[[object], None]) -> None:
+    global _send, _levels, _span_limits
+    _send, (_levels, _span_limits) = send, values
     after_import("logging", _forward_logs)
 
 
 def scope(context: Any) -> Any:
     from . import _worker_spans
 
-    return _worker_spans.Scope(context)
+    return _worker_spans.Scope(context, _span_limits)
 
 
 def close() -> None:

@@ -37,8 +37,10 @@ class _Observer:
         self.tracing: Tracing | None = None
         self.logs: Logs | None = None
         self.users: Counter[Metrics | Tracing | Logs] = Counter()
-        self._levels: object = None
-        self._settings: tuple[str, object] = ("glasspool.telemetry._in_worker", None)
+        self._settings: tuple[str, tuple[object, object]] = (
+            "glasspool.telemetry._in_worker",
+            (None, None),
+        )
 
     def context(self, task: str, task_id: int) -> object | None:
         return self.tracing and self.tracing.begin(task, task_id)
@@ -49,9 +51,10 @@ class _Observer:
 
     def settings(self) -> tuple[str, object]:
         levels = self.logs and self.logs.levels()
-        if levels is not self._levels:
-            self._levels = levels
-            self._settings = self._settings[0], levels
+        limits = self.tracing and self.tracing.limits
+        module, (sent_levels, sent_limits) = self._settings
+        if levels is not sent_levels or limits is not sent_limits:
+            self._settings = module, (levels, limits)
         return self._settings
 
     def receive(self, task: str | None, task_id: int, record: Any) -> None:

@@ -30,7 +30,10 @@ _CRASHES = {
 
 
 class _Observations:
-    """A histogram's own cells, reached directly: its `observe` alone would take 2 µs a call."""
+    """A histogram's own cells, reached through its private attributes.
+
+    The public `observe` takes one value, and 2 µs a call.
+    """
 
     def __init__(self, histogram: Histogram) -> None:
         self.observe = histogram.observe
@@ -80,10 +83,10 @@ class Metrics:
                 return
             self._bound = True
             self._count = {
-                outcome: families.tasks.labels(name, outcome)._value.inc
+                outcome: families.tasks.labels(name, outcome).inc
                 for outcome in get_args(events.Outcome)
             }
-            self._add_cpu = families.cpu.labels(name)._value.inc
+            self._add_cpu = families.cpu.labels(name).inc
             self._wait = _Observations(families.wait.labels(name))
             for reason in get_args(events.RejectReason):
                 families.rejections.labels(name, reason)
@@ -147,7 +150,7 @@ class Metrics:
         families, name, outcome = self._families, self._name, event.outcome
         task = self._label(event)
         if outcome in _FAILURES:
-            families.tasks.labels(name, outcome).inc(1, exemplar)
+            self._count[outcome](1, exemplar)
             families.failures.labels(name, task, outcome).inc(1, exemplar)
         else:
             self._count[outcome](1)

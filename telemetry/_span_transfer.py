@@ -73,6 +73,12 @@ def has_no_processor(provider: TracerProvider) -> bool:
     return not provider._active_span_processor._span_processors
 
 
+def limits_of(owner: Tracer | TracerProvider) -> dict[str, int | None]:
+    """The fields of its `SpanLimits`. Changing a provider's also changes those of its tracers."""
+    limits = getattr(owner, "_span_limits", None)  # Only the SDK's have any.
+    return vars(limits) if limits else {}
+
+
 def deliver(data: dict[str, Any], tracer: Tracer) -> None:
     # Only the SDK's tracer has a span processor.
     if (processor := getattr(tracer, "span_processor", None)) is None:

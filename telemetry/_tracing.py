@@ -18,6 +18,7 @@ UNKNOWN = "unknown task"
 class Tracing:
     def __init__(self, pool: Core, provider: TracerProvider | None, spans: dict[int, Span]) -> None:
         self.provider = provider
+        self.limits: dict[str, int | None] | None = None  # For the spans that tasks open.
         self._pool = pool
         self._name = pool.name
         self._tracer: Tracer | None = None
@@ -51,12 +52,16 @@ class Tracing:
         return ids.trace_id, ids.span_id, int(ids.trace_flags), state, luggage
 
     def _activate(self) -> Tracer:
+        from ._span_transfer import limits_of
+
         self.provider = self.provider or trace.get_tracer_provider()
         self._unsubscribe = self._unsubscribe or self._pool.bus.subscribe(
             "task:finished", self._end
         )
-        self._tracer = self.provider.get_tracer("glasspool")
-        return self._tracer
+        tracer = self.provider.get_tracer("glasspool")
+        self.limits = limits_of(tracer)
+        self._tracer = tracer
+        return tracer
 
     def _end(self, event: TaskFinished) -> None:
         if (span := self._spans.get(event.task_id)) is None:

@@ -1,11 +1,13 @@
-"""In a worker, sends log records to the parent's handlers instead of its own."""
+"""In a worker, sends log records to the parent's handlers."""
 
 from __future__ import annotations
 
 import logging
 import sys
+import traceback
+import weakref
 
-from .._in_worker import process
+from .._in_worker import current_job, process
 from ._in_worker import send
 
 TYPE_CHECKING = False
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 MAX_TEXT = 64_000
 
 _call_handlers = logging.Logger.callHandlers
+_add_handler = logging.Logger.addHandler
+_added_by_tasks: weakref.WeakSet[logging.Handler] = weakref.WeakSet()
 _formatter = logging.Formatter()
 _leveled: set[str] = set()
 
@@ -23,6 +27,7 @@ def forward(settings: tuple[int, dict[str, int]] | None) -> None:
     # Not a handler on the root logger: a module that sets up logging when it is imported would
     # remove that handler, or add its own in both processes and so log each record twice.
     logging.Logger.callHandlers = _forward if settings else _call_handlers  # type: ignore[method-assign,assignment]
+    logging.Logger.addHandler = _note_handler  # type: ignore[method-assign,assignment]
     if settings:
         disabled, levels = settings
         for name in _leveled | levels.keys():
@@ -31,14 +36,45 @@ def forward(settings: tuple[int, dict[str, int]] | None) -> None:
         logging.disable(disabled)
 
 
+def _note_handler(logger: logging.Logger, hdlr: logging.Handler) -> None:
+    """A handler that a task adds for itself, such as a file for one job, must still be called.
+
+    One that an import adds, or that writes to the console, would repeat the parent's output.
+    """
+    _add_handler(logger, hdlr)
+    if current_job() and not _writes_to_console(hdlr) and not _is_importing():
+        _added_by_tasks.add(hdlr)
+
+
+def _writes_to_console(handler: logging.Handler) -> bool:
+    return getattr(handler, "stream", False) in (sys.stdout, sys.stderr)
+
+
+def _is_importing() -> bool:
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame, _ in frames)
+
+
+def _call_handlers_of_tasks(logger: logging.Logger | None, record: logging.LogRecord) -> None:
+    while logger:
+        for handler in logger.handlers:
+            if handler in _added_by_tasks and record.levelno >= handler.level:
+                handler.handle(record)
+        logger = logger.parent if logger.propagate else None
+
+
 def _forward(logger: logging.Logger, record: logging.LogRecord) -> None:
     if not process.is_worker:
         _call_handlers(logger, record)
         return
     try:
-        send("logs", lambda: (_fields(record), _current_span()))
+        data = _fields(record), _current_span()
     except Exception:
+        data = None
         logging.Handler().handleError(record)
+    send("logs", data)
+    if _added_by_tasks:
+        _call_handlers_of_tasks(logger, record)
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:

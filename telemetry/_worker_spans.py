@@ -12,12 +12,17 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
+from .._in_worker import current_job
 from ._in_worker import send
-from ._span_transfer import Ids, from_ids, has_no_processor, to_data, to_ids
+from ._span_transfer import Ids, from_ids, has_no_processor, limits_of, to_data, to_ids
+
+# For each task. A batch processor's queue is bounded, so more would push out other tasks' spans.
+MAX_SPANS = 1000
 
 _EMPTY = context.Context()
 _lock = threading.Lock()
 _has_provider = False
+_limits: dict[str, int | None] = {}  # Those of the provider, if its spans go to the parent.
 
 
 class _SystemIds(IdGenerator):
@@ -32,12 +37,15 @@ class _SystemIds(IdGenerator):
 
 class _Forwarder(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
-        send("spans", lambda: to_data(span))
+        count = 0
+        if job := current_job():
+            count = vars(job)["spans"] = vars(job).get("spans", 0) + 1
+        send("spans", to_data(span) if count <= MAX_SPANS else None)
 
 
 def _ensure_provider() -> None:
     """At the first traced task, so that the module and initializer could set their own."""
-    global _has_provider
+    global _has_provider, _limits
     with _lock:
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             sampler = ParentBased(ALWAYS_ON)
@@ -47,13 +55,19 @@ def _ensure_provider() -> None:
         if isinstance(provider, TracerProvider) and has_no_processor(provider):
             provider.id_generator = _SystemIds()  # type: ignore[assignment]
             provider.add_span_processor(_Forwarder())
+            _limits = limits_of(provider)
         _has_provider = True
 
 
 class Scope:
-    def __init__(self, carried: tuple[int, int, int, str, dict[str, str]]) -> None:
+    def __init__(
+        self,
+        carried: tuple[int, int, int, str, dict[str, str]],
+        limits: dict[str, int | None] | None,
+    ) -> None:
         if not _has_provider:
             _ensure_provider()
+        _limits.update(limits or ())
         self._context = trace.set_span_in_context(
             trace.NonRecordingSpan(from_ids(carried[:4])), _EMPTY
         )

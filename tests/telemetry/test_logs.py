@@ -1,4 +1,5 @@
 import functools
+import importlib
 import logging
 import os
 from logging import DEBUG, ERROR, INFO, WARNING
@@ -139,12 +140,43 @@ async def test_a_record_carries_the_span_that_was_current(make_pool, provider, s
     assert [span.get_span_context() for span in current] == [inner.context]
 
 
-async def test_records_past_a_tasks_cap_are_dropped_and_counted(log_pool, caplog, scrape):
+async def test_a_task_that_logs_a_lot_loses_no_record(log_pool, caplog):
+    await log_pool().run(functools.partial(logged.log, WARNING, "again", count=10_005))
+    assert caplog.messages == ["again"] * 10_005
+
+
+async def test_a_task_that_logs_without_end_still_times_out(log_pool, caplog):
+    with pytest.raises(TaskTimeoutError):
+        endless = functools.partial(logged.log, WARNING, "again", count=10**12)
+        await log_pool(kill_timeout=0).run(endless, timeout=0.05)
+    assert caplog.messages[0] == "again"
+
+
+async def test_a_handler_that_a_task_adds_for_itself_gets_its_records(log_pool, caplog, tmp_path):
+    def job(path):
+        logging.getLogger("app").addHandler(handler := logging.FileHandler(path))
+        handler.setLevel(ERROR)
+        logged.log(WARNING, "below the handler's level")
+        logged.log(ERROR, "for the job's file")
+
+    await log_pool().run(job, tmp_path / "job.log")
+    assert (tmp_path / "job.log").read_text() == "for the job's file\n"
+    assert caplog.messages == ["below the handler's level", "for the job's file"]
+
+
+async def test_logging_that_a_task_sets_up_as_the_parent_does_repeats_nothing(
+    log_pool, caplog, capfd, tmp_path, monkeypatch
+):
+    source = (
+        f"import logging; logging.root.addHandler(logging.FileHandler({str(tmp_path / 'log')!r}))"
+    )
+    (tmp_path / "sets_up_logging.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
     pool = log_pool()
-    await pool.run(functools.partial(logged.log, WARNING, "again", count=10_005))
-    await pool.run(logged.log, WARNING, "next task")
-    assert caplog.messages == ["again"] * 10_000 + ["next task"]
-    assert scrape()("telemetry_dropped_total", kind="logs") == 5
+    await pool.run(logged.configure_logging)
+    await pool.run(lambda: importlib.import_module("sets_up_logging") and logged.log(ERROR, "once"))
+    assert caplog.messages == ["starting", "once"]
+    assert (capfd.readouterr().err, (tmp_path / "log").read_text()) == ("", "")
 
 
 async def test_a_record_written_just_before_a_crash_arrives(log_pool, caplog):
@@ -153,10 +185,11 @@ async def test_a_record_written_just_before_a_crash_arrives(log_pool, caplog):
     assert caplog.messages[0] == "last words"
 
 
-async def test_a_bad_logging_call_does_not_fail_its_task(log_pool, caplog, capfd):
+async def test_a_bad_logging_call_does_not_fail_its_task(log_pool, caplog, capfd, scrape):
     await log_pool().run(logged.log, WARNING, "%d", "text")
     assert caplog.records == []
     assert "Logging error" in capfd.readouterr().err
+    assert scrape()("telemetry_dropped_total", kind="logs") == 1
 
 
 async def test_print_goes_to_the_inherited_stdout(log_pool, caplog, capfd):

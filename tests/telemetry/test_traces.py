@@ -2,7 +2,8 @@ import time
 
 import pytest
 from opentelemetry import baggage, context
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind, StatusCode
 
@@ -232,3 +233,19 @@ async def test_an_unsampled_task_leaves_no_span_or_exemplar(make_pool, registry,
     trace_id, _, _ = await pool.run(traced.context_seen)
     assert trace_id
     assert not any(sample.exemplar for sample in scrape().samples)
+
+
+async def test_the_providers_span_limits_apply_in_workers(make_either, exporter, spans):
+    def open_large_span():
+        attributes = {f"key{n}": "abcdef" for n in range(300)}
+        traced.tracer().start_span("large", attributes=attributes).end()
+
+    target, pool = make_either()
+    await pool.ready()
+    for count, length in (200, 3), (20, 5):
+        limits = SpanLimits(max_span_attributes=count, max_span_attribute_length=length)
+        provider = TracerProvider(span_limits=limits, shutdown_on_exit=False)
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        with instrument(target, tracer_provider=provider, metrics=False, logs=False):
+            await pool.run(open_large_span)
+        assert list(spans("large")[-1].attributes.values()) == ["abcdef"[:length]] * count
