@@ -21,6 +21,7 @@ from typing import Any
 import cloudpickle
 
 from ._namespace import namespace_of, unpinned
+from ._reducers import Reducers
 
 _LRU_WRAPPER = type(functools.lru_cache(int))
 _MAX_CACHES = 256
@@ -31,7 +32,7 @@ borrowed: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _caches: dict[str, Any] = {}
 
 
-class ByValue:
+class ByValue(Reducers):
     """Reducers for the worker's side."""
 
     def __init__(self) -> None:

@@ -23,6 +23,8 @@ class Call(Task):
     fn: Any = None
     args: Any = None
     context: object = None
+    globals: Any = None  # Those of the script, as they were at submission.
+    needs: Any = None  # What its worker must have of the script. Set when it is packed.
     packed: bytes | Parcel | None = None
     waiter: Waiter | None = None
     delivered: bool = False

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 from contextvars import ContextVar
 
 from . import _segments
+from ._reducers import Reducers
 from ._shared_buffer import Descriptor, SharedBuffer
 
 TYPE_CHECKING = False
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from pickle import Pickler, dumps, load, loads
     from typing import Any
 
-    from ._by_value import ByValue
     from ._landing import Landing
 else:
     # Importing pickle itself would add a third to a worker's start-up.
@@ -27,7 +26,6 @@ INLINE_LIMIT = 16 << 10  # Smaller messages go through the pipe.
 LARGE = 2 << 20  # From here a copy takes long enough to matter to an event loop or a timeout.
 MAX_SHARED_BUFFERS = 250  # Linux passes 253 descriptors a message.
 _OUT_OF_BAND = 2 * LARGE
-_FUNCTION = type(lambda: None)
 
 _attachments: ContextVar[list[Descriptor]] = ContextVar("glasspool_attachments")
 
@@ -129,12 +127,6 @@ class _Pickler(Pickler):
             return reduce_exception(obj, self.packer.chains)
         if isinstance(obj, SharedBuffer):
             return self._reduce_shared(obj)
-        if self.packer.by_value is None:
-            if not (type(obj) is _FUNCTION or isinstance(obj, type)) or _has_a_name(obj):
-                return NotImplemented
-            from ._by_value import ByValue
-
-            self.packer.by_value = ByValue()
         return self.packer.by_value.reduce(obj)
 
     def _reduce_shared(self, buffer: SharedBuffer) -> Any:
@@ -149,14 +141,6 @@ class _Pickler(Pickler):
         return _attached, (len(self.shared), buffer.nbytes)
 
 
-def _has_a_name(obj: Any) -> bool:
-    """Whether plain pickle can refer to it. If so, a worker need not import cloudpickle."""
-    found: Any = sys.modules.get(obj.__module__) if obj.__module__ != "__main__" else None
-    for name in obj.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is obj
-
-
 def _attached(index: int, nbytes: int) -> SharedBuffer:
     return SharedBuffer._on(_attachments.get()[index], nbytes)
 
@@ -164,9 +148,9 @@ def _attached(index: int, nbytes: int) -> SharedBuffer:
 class Packer:
     """Pickles values for one peer. Safe from any thread, and from within a reducer."""
 
-    def __init__(self, local: bool, by_value: ByValue | None = None, chains: bool = True) -> None:
+    def __init__(self, local: bool, by_value: Reducers | None = None, chains: bool = True) -> None:
         self.local = local
-        self.by_value = by_value
+        self.by_value = by_value or Reducers()
         self.chains = chains
         self._idle: list[_Pickler] = []
 

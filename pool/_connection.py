@@ -17,6 +17,7 @@ from ._exceptions import Report
 from ._launcher import Death, Link
 from ._mailbox import Letter, Mailbox
 from ._options import MAX_CONCURRENCY
+from ._packing import Copies
 from ._records import Slot
 from ._segments import release
 from ._stacks import format_stack
@@ -54,8 +55,9 @@ class Message:
 class Connection:
     link: Link
 
-    def __init__(self, driver: Driver, slot: Slot) -> None:
+    def __init__(self, driver: Driver, slot: Slot, copies: Copies) -> None:
         self.slot = slot
+        self._copies = copies
         self.settings: object = None
         self.path: list[str] = []
         self._driver = driver
@@ -92,6 +94,8 @@ class Connection:
             self._driver.transfers.copy(store, then, threaded=parcel.size >= LARGE)
 
     def send(self, call: Call, body: bytes, fds: int) -> None:
+        if call.needs is not None and (update := self._copies.update(call.needs)):
+            self._frames.append(frame(_wire.VARIABLES, 0, update))
         self._tickets.append(TICKET.pack(call.id, call.start_by))
         self._frames.append(frame(call.kind, call.id, body, fds))
         self._driver.unflushed[self] = None

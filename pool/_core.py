@@ -22,6 +22,7 @@ from ._local import require_posix
 from ._loop import current_loop
 from ._observer import Observer
 from ._options import DEFAULT, Config, Timeout, time_limit
+from ._packing import Caller, globals_of
 from ._records import Totals
 from ._stats import PoolStats
 
@@ -36,6 +37,7 @@ class Core:
         self.totals = Totals()
         self.observer: Observer | None = None
         self.driver: Driver | None = None
+        self.caller: Caller | None = None  # Set if another thread opens the pool for it.
         self.closed = False
         self._opening = threading.RLock()
         self._owner = weakref.ref(owner, self._dropped)
@@ -89,6 +91,7 @@ class Core:
         call.work = call.name = task_name(fn)
         call.fn = fn
         call.args = args
+        call.globals = globals_of(fn)
         call.timeout = (
             self.config.rules.timeout if timeout is DEFAULT else time_limit("timeout", timeout)
         )

@@ -20,16 +20,15 @@ import anyio
 import anyio.lowlevel
 
 from . import _verdicts, _wire, events
-from ._by_value import Lender
 from ._call import Call
-from ._callables import Callables
-from ._codec import LARGE, Packer, Parcel, dumps, loads, size_of
+from ._codec import LARGE, Parcel, dumps, loads, size_of
 from ._connection import Connection, Stillborn
-from ._errors import SerializationError, TaskCancelled
+from ._errors import TaskCancelled
 from ._inspect import StackRequests
 from ._launcher import Death, Link
 from ._local_command import import_path
 from ._loop import Callback, Loop, Waiter, nothing, wait, wake
+from ._packing import Caller, Packing
 from ._process import over_memory_limit
 from ._readers import Readers
 from ._records import Outbox, Slot, Task
@@ -69,10 +68,7 @@ class Driver:
         self._outbox = Outbox(self._bus.wanted)
         self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals)
         self.transfers = Transfers(config.rules.size, loop, self.settle)
-        self._lender = Lender()
-        self._packer = Packer(config.launcher.local, self._lender)
-        self._callables = Callables(self._packer, self._lender)
-        self._initializer = self._pack_initializer()
+        self.packing = Packing(config, core.caller or Caller())
         self._sys_path: list[str] = []
         self._path: list[str] = []
         self._settling = self._turn_due = self._pulsing = False
@@ -80,27 +76,6 @@ class Driver:
         self._cancel_timer: Callback = nothing
         self._cancel_pulse: Callback = nothing
         self._watchers: list[Waiter] = []
-
-    def _pack_initializer(self) -> bytes | None:
-        config = self._config
-        if (fn := config.initializer) is None:
-            return None
-        # As on any other machine: the message is kept for replacements, so it holds no files.
-        target = fn if isinstance(fn, str) else (None, fn)
-        try:
-            return self._packer.pack_inline((target, config.initargs))
-        except Exception as error:
-            raise self._blame(fn, error, "initializer's") from error
-
-    def _blame(self, fn: object, error: BaseException, whose: str = "task's") -> BaseException:
-        part = "argument"
-        try:
-            self._packer.pack(fn)
-        except BaseException:
-            part = "callable"
-            if culprit := self._callables.unpicklable_global(fn):
-                whose = f"{whose} global {culprit}, and so its"
-        return SerializationError.about(part, "pickled", error, whose)
 
     # The pool's side
 
@@ -256,7 +231,7 @@ class Driver:
                         }
                         bus.publish(events.TaskFinished, fields, loop)
                 finally:
-                    call.fn = call.args = call.packed = None
+                    call.fn = call.args = call.packed = call.globals = call.needs = None
                     call.delivered = True
                     call.deliver()
             if observer := self._core.observer:
@@ -276,7 +251,7 @@ class Driver:
         self._flush()
 
     def _flush(self) -> None:
-        if sys.path != self._sys_path and self._packer.local:
+        if sys.path != self._sys_path and self._config.launcher.local:
             self._sys_path = sys.path.copy()
             self._path = import_path(self._config.spec)
         observer = self._core.observer
@@ -303,7 +278,7 @@ class Driver:
         if self.forked:
             return
         for connection in list(self.connections.values()):
-            if self._packer.local:
+            if self._config.launcher.local:
                 connection.check_for_silence()
             if connection.slot in self.scheduler.fleet.free and not connection.slot.tasks:
                 connection.link.rest()
@@ -337,7 +312,7 @@ class Driver:
 
     def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
         self._core.totals.names.update(names)
-        self._lender.pinned |= pinned
+        self.packing.worker_ready(pinned)
         # Sent again, since importing the module may have undone them.
         connection.settings = None
         limit = self._config.spec.memory_limit
@@ -370,17 +345,16 @@ class Driver:
 
     def spawn(self, slot: Slot) -> None:
         config, observer = self._config, self._core.observer
-        connection = self.connections[slot] = Connection(self, slot)
+        to_load, copies = self.packing.new_worker()
+        connection = self.connections[slot] = Connection(self, slot, copies)
         try:
-            connection.link = config.launcher.launch(config.spec, self.loop, connection)
+            connection.link = config.launcher.launch(self.packing.spec, self.loop, connection)
         except Exception as error:
             connection.link = cast(Link, Stillborn())
             death = Death("start-failed", detail=f"it could not be launched: {error}")
             self.loop.call_soon(lambda: self._stillborn(connection, death))
         start = {
-            "module": config.module,
-            "module_is_file": config.module_is_file,
-            "initializer": self._initializer,
+            "to_load": to_load,
             "concurrency": config.rules.concurrency,
             "memory_is_limited": config.spec.memory_limit is not None,
             "argv": [str(arg) for arg in sys.argv] if config.launcher.local else [""],
@@ -410,13 +384,9 @@ class Driver:
             return None
         if not call.may_start():
             return "cancelled", TaskCancelled()
-        try:
-            target = self._callables.target(call.fn)
-            call.packed = packed = self._packer.pack((call.args, call.context, target))
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            return "error", self._blame(call.fn, error)
+        if error := self.packing.pack(call):
+            return "error", error
+        packed = cast("bytes | Parcel", call.packed)
         if type(packed) is not bytes or len(packed) >= LARGE:
             call.bulky, call.large = True, size_of(packed) >= LARGE
         return None

@@ -62,7 +62,7 @@ def register(target: Any) -> Any:
     """Let a function of the pool's `module` be run by name: its own, or the one given."""
 
     def add(fn: F) -> F:
-        name = target if isinstance(target, str) else fn.__name__
+        name = str.__str__(target) if isinstance(target, str) else fn.__name__
         if process.is_worker and _origin(registry.get(name, fn)) != _origin(fn):
             raise ValueError(
                 f"The task name {name!r} is registered twice, by {_origin(registry[name])} and "

@@ -13,6 +13,7 @@ STREAM = 5  # The last of the kinds of task.
 SETTINGS = 6
 SYS_PATH = 7
 STOP = 8
+VARIABLES = 9  # Code and values of the script, for the tasks that follow.
 
 # Pool to worker, on the control channel, which a helper thread reads.
 CANCEL = 10

@@ -7,14 +7,15 @@ import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from .. import _namespace, _wire
+from .. import _wire
 from .._codec import dumps, loads
-from .._in_worker import current_job, loading, process, registry
+from .._in_worker import current_job, process, registry
 from .._landing import Landing
 from .channel import Channel, read_frames
 from .control import Control
 from .imports import ImportWatch, after_import
 from .job import Job
+from .loader import Loader, import_module
 from .process import set_up
 from .runner import Runner, flush_output
 
@@ -31,7 +32,8 @@ class Worker:
         if not config["memory_is_limited"]:  # What is kept for reuse would count against it.
             channel.landing = Landing(count=2)
         control = Control(channel, config["concurrency"])
-        self._runner = Runner(channel, control, config["local"], config["concurrency"] > 1)
+        self._loader = Loader(control, config["local"])
+        self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
         self._finalizer: Iterator[Any] = iter(())
         sys.meta_path.insert(0, ImportWatch(control))
 
@@ -42,21 +44,12 @@ class Worker:
             after_import(
                 "multiprocessing.process", lambda mp: setattr(mp.current_process(), "authkey", key)
             )
-        token = loading.set(True)
-        if module := self._config["module"]:
-            _import(module, self._config["module_is_file"])
-        initializer = self._config["initializer"] and loads(self._config["initializer"])
-        loading.reset(token)
-        if initializer:
-            self._initialize(*initializer)
-        del self._config["initializer"]
+        loaded = self._loader.start(self._config.pop("to_load"), self._initialize)
         self._runner.reset_cpu()
         flush_output()
-        self._channel.send(_wire.READY, 0, dumps((list(registry), _namespace.pinned), 5))
+        self._channel.send(_wire.READY, 0, dumps((list(registry), loaded), 5))
 
-    def _initialize(self, target: object, args: tuple[Any, ...]) -> None:
-        fn = self._runner.resolve(target)
-        pin_changed_globals = _namespace.watch_globals(fn)
+    def _initialize(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         state = fn(*args)
         if isinstance(state, CoroutineType):
             state = self._runner.event_loop().wait(state, Job(0))
@@ -64,12 +57,11 @@ class Worker:
             self._finalizer = iter(self._runner.iterate(state, Job(0)))
             state = next(self._finalizer, None)
         process.state = state
-        pin_changed_globals()
 
     def _configure(self, settings: tuple[str, object] | None) -> None:
         if settings is not None:
             module, values = settings
-            self._runner.extension = extension = _import(module, False)
+            self._runner.extension = extension = import_module(module, False)
             extension.configure(values, self._send_record)
 
     def _send_record(self, record: object) -> None:
@@ -93,6 +85,8 @@ class Worker:
                 elif not isinstance(message, bytes):
                     message.discard()
                 del message
+            elif kind == _wire.VARIABLES:
+                self._loader.receive(body)
             elif kind == _wire.SETTINGS:
                 self._configure(loads(body))
             elif kind == _wire.SYS_PATH:
@@ -112,25 +106,6 @@ def _adopt_path(entries: list[str]) -> None:
     """Take the parent's path. Our own entries go where it has an empty one, or last."""
     split = entries.index("") if "" in entries else len(entries)
     sys.path[:] = dict.fromkeys(entries[:split] + sys.path + entries[split + 1 :])
-
-
-def _import(module: str, is_file: bool) -> Any:
-    if not is_file:
-        __import__(module)
-        return sys.modules[module]
-    import importlib.machinery
-    import importlib.util
-
-    folder, filename = os.path.split(module)
-    name = os.path.splitext(filename)[0]
-    sys.path.insert(0, folder)
-    loader = importlib.machinery.SourceFileLoader(name, module)
-    spec = importlib.util.spec_from_file_location(name, module, loader=loader)
-    assert spec is not None
-    loaded = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(name, loaded)
-    loader.exec_module(loaded)
-    return loaded
 
 
 def main() -> NoReturn:

@@ -8,10 +8,9 @@ from time import monotonic, process_time
 from types import CoroutineType
 
 from .. import _codec, _wire
-from .._codec import LARGE, Packer, Parcel, loads, size_of
+from .._codec import LARGE, Parcel, size_of
 from .._errors import SerializationError, UnknownTaskError
-from .._in_worker import check_cancelled, context_job, current_job, process, registry
-from .._namespace import pinned
+from .._in_worker import check_cancelled, context_job, current_job, process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,10 +22,10 @@ if TYPE_CHECKING:
     from .control import Control
     from .coroutines import EventLoop
     from .job import Job
+    from .loader import Loader
 
     Message = bytes | Letter | _codec.Delivery
 
-_MAX_CACHED = 1024
 # Reading CPU time takes longer than a tiny task, so a run of those is booked to its last.
 _CPU_EVERY = 0.0005
 # Packing the outcome runs the task's code too, so it has the same limit, plus this for imports.
@@ -38,15 +37,15 @@ class _Fault(Exception):
 
 
 class Runner:
-    def __init__(self, channel: Channel, control: Control, local: bool, threaded: bool) -> None:
+    def __init__(self, channel: Channel, control: Control, loader: Loader, threaded: bool) -> None:
         self.last_end = 0.0
         # Telemetry's part in this worker, if the pool has asked for one.
         self.extension: Any = None
         self._channel = channel
         self._control = control
         self._threaded = threaded
-        self._packer = Packer(local)
-        self._cache: dict[bytes, tuple[Callable[..., Any], dict[str, Any]]] = {}
+        self._loader = loader
+        self._packer = loader.packer
         self._loop: EventLoop | None = None
         self._lock = allocate_lock()
         self._cpu = self._cpu_read = 0.0
@@ -96,9 +95,7 @@ class Runner:
         try:
             if (len(message) if isinstance(message, bytes) else message.size) >= LARGE:
                 job.since = None  # The pool expects this of a large task, and waits to be told.
-            args, context, target = loads(message) if isinstance(message, bytes) else message.load()
-            job.part = "callable"
-            fn = self.resolve(target)
+            fn, args, context = self._loader.load(job, message)
             scope = None if context is None else self.extension.scope(context)
         except UnknownTaskError as error:
             raise _Fault(error) from None
@@ -110,32 +107,6 @@ class Runner:
         if job.cancelled:
             check_cancelled()
         return fn, args, scope
-
-    def resolve(self, target: Any) -> Any:
-        if type(target) is bytes:
-            try:
-                fn, bindings = self._cache[target]
-            except KeyError:
-                if len(self._cache) >= _MAX_CACHED:
-                    self._cache.clear()
-                fn, bindings = loads(target)
-                bindings = {k: v for k, v in bindings.items() if (fn.__module__, k) not in pinned}
-                self._cache[target] = fn, bindings
-            if bindings:
-                fn.__globals__.update(bindings)
-            return fn
-        if type(target) is tuple:
-            return target[1]
-        if target not in registry:
-            known = tuple(sorted(registry))
-            raise UnknownTaskError(
-                f"No task is registered as {target[:200]!r}. Known names: "
-                f"{', '.join(known) or 'none'}. Names come from the @register functions of the "
-                "module given as Pool(module=...).",
-                name=target[:200],
-                known=known,
-            )
-        return registry[target]
 
     def _call(self, job: Job, kind: int, fn: Callable[..., Any], args: Any) -> Any:
         if kind == _wire.CHUNK:
@@ -167,9 +138,7 @@ class Runner:
             except BaseException as error:
                 if job.cancelled or not (keep_going and process.is_worker):
                     raise
-                from .._exceptions import report
-
-                failures[len(values)] = report(error, self._packer)
+                failures[len(values)] = self._report(error)
                 values.append(None)
 
     def _stream(self, job: Job, source: Any) -> None:
@@ -229,13 +198,14 @@ class Runner:
             self._control.pause(job)
         return body
 
-    def _pack_error(self, job: Job, error: BaseException) -> bytes:
+    def _report(self, error: BaseException) -> object:
         from .._exceptions import report
 
-        if type(error) is _Fault:
-            described = report(error.args[0], self._packer, from_task=False)
-        else:
-            described = report(error, self._packer)
+        own = error.args[0] if type(error) is _Fault else self._loader.explain(error)
+        return report(own or error, self._packer, from_task=own is None)
+
+    def _pack_error(self, job: Job, error: BaseException) -> bytes:
+        described = self._report(error)
         # The traceback holds the task's arguments, and these frames hold it in a cycle.
         BaseException.with_traceback(error, None)
         return _codec.dumps(described, 5)
