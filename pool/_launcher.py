@@ -36,6 +36,7 @@ class Death:
     signal: str | None = None
     stack: str | None = None
     detail: str | None = None
+    final: bool = False  # No retry can mend it, and `detail` says what will.
 
 
 class Sink(Protocol):
