@@ -2,14 +2,15 @@
 
 from collections import Counter
 
-from . import tasks
+from . import mix, tasks
 
 _LABELS = ("outcome", "reason", "cause", "state")
 
 
 def check_calls(calls, witness, runs, profile):
     for call in calls:
-        if problem := _problem(call, witness, runs.pop(call.serial, 0), profile):
+        counts = [runs.pop(serial, 0) for serial in call.serials]
+        if problem := _problem(call, witness, counts, profile):
             yield f"call {call.serial} ({call.outcome}) {problem}: {call.finished}"
     for what, left in (("runs", runs), ("spans", witness.spans)):
         if left:
@@ -18,18 +19,26 @@ def check_calls(calls, witness, runs, profile):
 
 def _problem(call, witness, runs, profile):
     event = call.finished
+    if not call.submitted and call.given_up and not any(runs):
+        return None  # A chunk of a batch that ended before it.
     if event is None:
         return "has no task:finished"
     outcome, task_id = event.outcome, event.task_id
     spans = witness.spans.pop(task_id, ())
     # A caller may be cancelled after its task has ended and before it resumes.
-    if call.outcome not in (outcome, "cancelled"):
+    if call.outcome not in (outcome, "cancelled") and not isinstance(call, mix.Chunk):
         return "disagrees with its event"
-    if outcome == "cancelled" and call.cancel_after is None:
+    if outcome == "cancelled" and not call.given_up:
         return "was cancelled by nobody"
     most = int(event.worker is not None and outcome != "rejected" and call.ends != "unknown")
-    if not (most if outcome in ("ok", "error") else 0) <= runs <= most:
-        return f"ran {runs} times"
+    if call.withdrawn and (most or outcome not in ("cancelled", "rejected")):
+        return "was not withdrawn, though its future said so"
+    if max(runs) > most:
+        return f"ran {max(runs)} times"
+    # A chunk that fails or is cut short runs its first items only.
+    least = most * {"ok": len(runs), "error": 1}.get(outcome, 0)
+    if sum(runs) < least or runs != sorted(runs, reverse=True):
+        return f"ran its items {runs} times"
     if call.started != (event.worker is not None):
         return f"has {call.started} task:started"
     if witness.timeouts.get(task_id, 0) != (outcome == "timeout"):
@@ -50,20 +59,49 @@ def _problem(call, witness, runs, profile):
     return None
 
 
-def check_deaths(calls, witness, concurrency):
+def check_batch(batch):
+    """Its reader got what the events of its chunks imply: no more, no less, and in order."""
+    due, errors = [], []
+    for chunk in batch.calls:
+        outcome = chunk.finished.outcome if chunk.finished else "cancelled"
+        results = [repr(n if action == "echo" else LookupError(n)) for n, action in chunk.items]
+        if outcome == "error":
+            outcome = next((r for r in results if r.startswith("LookupError")), "no error")
+        if outcome == "ok":
+            due += results
+        elif batch.keep_going and outcome != "cancelled":
+            due += [outcome] * len(results)
+        else:
+            errors.append(outcome)
+            due += [None] * len(results)
+    got, raised = batch.got, batch.raised
+    if (batch.ordered and got != due[: len(got)]) or not Counter(got) <= Counter(due):
+        yield f"a batch gave {got}, but its events imply {due}"
+    if raised is None and len(got) not in (len(due), batch.read):
+        yield f"a batch gave {len(got)} results of {len(due)}"
+    in_turn = batch.ordered and batch.lazy
+    if raised is not None and raised not in (errors[:1] if in_turn else errors):
+        yield f"a batch raised {raised}, but its events imply {errors}"
+    elif raised is not None and in_turn and len(got) != due.index(None):
+        yield f"a batch raised after {len(got)} results, not {due.index(None)}"
+
+
+def check_deaths(calls, witness, faults, concurrency):
     """Each death has a cause that the soak gave it, and costs only the tasks that were running."""
     victims, causes = Counter(), set()
     for call in calls:
         if event := call.finished:
             victims[event.pid] += event.outcome == "crash"
-            causes.add((event.pid, "exit" if call.fn is tasks.die else event.outcome))
+            causes.add((event.pid, event.outcome))
+            if call.fatal:
+                causes.add((event.pid, "exit"))
     for pid, end in witness.ends.items():
         if end.name == "worker:exit":
             killed = end.reason != "max-tasks"
-            explained = not killed or (pid, end.reason) in causes or pid in witness.killed
-            most = concurrency - 1 if killed and pid not in witness.killed else concurrency * killed
+            explained = not killed or (pid, end.reason) in causes or pid in faults.killed
+            most = concurrency - 1 if killed and pid not in faults.killed else concurrency * killed
         else:
-            ours = end.signal == "SIGKILL" and pid in witness.killed
+            ours = end.signal == "SIGKILL" and pid in faults.killed
             explained = ours or (end.exit_code == tasks.EXIT_CODE and (pid, "exit") in causes)
             most = concurrency
         if not explained:

@@ -13,6 +13,7 @@ class Profile:
     # With none, its workers last the whole run, so that a leak in them would show.
     violence: float
     traced: bool = False
+    executor: bool = False  # An `Executor`, which threads call, and not a `Pool`.
 
     @property
     def share(self):
@@ -27,8 +28,11 @@ PROFILES = {
     "hurried": Profile({"max_queue": 128, "max_queue_wait": 0.01, "max_tasks_per_worker": 500}, 1),
     "traced": Profile({"max_queue": 96, "max_queue_wait": 0.1}, violence=0.05, traced=True),
     "traced-threads": Profile({"concurrency": 2, "max_tasks_per_worker": 2000}, 0.05, True),
+    "executor": Profile({"max_tasks_per_worker": 3000}, violence=0.5, executor=True),
+    "traced-executor": Profile({"concurrency": 2, "max_queue": 8}, 0.05, True, executor=True),
 }
 CALLERS = (3, 16, 48, 48, 160)  # The last is overload for the pools with a short queue.
+THREADS = (2, 8, 16)
 
 # Either side of the sizes at which a payload leaves the pipe, and is copied by a thread.
 SIZES = (0, 1000, 16_000, 17_000, 48_000, 50_000, 70_000, 200_000)
@@ -44,10 +48,59 @@ class Call:
     ends = "ok"  # When nothing gets in its way.
     outcome = finished = None
     started = 0
+    submitted = fatal = False
+    given_up = False  # Its caller may have stopped waiting.
+    withdrawn = False  # Its future's `cancel()` returned True.
 
     def __init__(self, serial):
         self.serial = self.expected = serial
+        self.serials = (serial,)  # Of all that it runs.
+        self.calls = (self,)
         self.fn = tasks.echo
+
+
+class Stream(Call):
+    """A generator task. Its reader leaves after `read` items, if that is not None."""
+
+    def __init__(self, serial, random):
+        super().__init__(serial)
+        # Either side of the number of items, and of the bytes, that a stream may run ahead.
+        self.length, self.padding = random.choice(((0, 0), (5, 0), (300, 0), (30, 70_000)))
+        self.ends = "error" if random.random() < 0.1 else "ok"
+        self.fn, self.args = tasks.count, (self.length, self.padding, self.ends == "error")
+        self.read = random.randint(1, self.length + 1) if random.random() < 0.3 else None
+        self.pause = random.choice((0, 0, 0.01))
+
+
+class Chunk(Call):
+    """One task of a batch."""
+
+    def __init__(self, items):
+        super().__init__(items[0][0])
+        self.items = items
+        self.serials = [serial for serial, _ in items]
+        self.fatal = any(action == "die" for _, action in items)
+
+
+class Batch:
+    """One `map` or `imap`. Its reader leaves after `read` results, if that is not None."""
+
+    raised = None
+
+    def __init__(self, profile, random, serials):
+        self.size = random.choice((1, 1, 1, 3, 16))
+        count = random.randint(0, 60 if self.size == 1 else 100)
+        odds = 1000, random.choice((0, 0, 30)), 0.2 * profile.violence
+        actions = random.choices(("echo", "fail", "die"), odds, k=count)
+        self.items = [(next(serials), action) for action in actions]
+        self.calls = [Chunk(self.items[at : at + self.size]) for at in range(0, count, self.size)]
+        self.lazy = profile.executor or random.random() < 0.6
+        self.ordered = profile.executor or not self.lazy or random.random() < 0.5
+        self.keep_going = not profile.executor and random.random() < 0.5
+        self.async_source = random.random() < 0.3
+        self.buffersize = random.choice((None, 1, 8))
+        self.read = random.randint(1, count + 1) if self.lazy and random.random() < 0.2 else None
+        self.got = []
 
 
 def _tiny(call, random):
@@ -113,7 +166,7 @@ def _stubborn(call, random):
 
 
 def _fatal(call, random):
-    call.fn, call.ends = tasks.die, None
+    call.fn, call.ends, call.fatal = tasks.die, None, True
 
 
 def weights(profile):
@@ -135,14 +188,24 @@ def weights(profile):
         _polite: 8 * violent,
         _stubborn: min(profile.violence * 10, 1),
         _fatal: min(profile.violence * 10, 1),
+        Batch: 100,
+        Stream: 0 if profile.executor else 40,
     }
 
 
-def calls(profile, random, serials):
+def work(profile, random, serials):
+    """What callers do next, without end: each is a `Call`, a `Stream` or a `Batch`."""
     kinds = weights(profile)
     shapes, cumulative = list(kinds), list(accumulate(kinds.values()))
     while True:
         for shape in random.choices(shapes, cum_weights=cumulative, k=256):
-            call = Call(next(serials))
-            shape(call, random)
-            yield call
+            if shape is Batch:
+                yield Batch(profile, random, serials)
+            elif shape is Stream:
+                yield Stream(next(serials), random)
+            else:
+                shape(call := Call(next(serials)), random)
+                if profile.executor and call.ends is None and call.cancel_after:
+                    # A future cannot cancel a task that has started.
+                    call.timeout, call.cancel_after = call.cancel_after, None
+                yield call

@@ -1,18 +1,19 @@
-"""Drives one pool: a round of load and kills, a rest, and an audit."""
+"""Drives one pool: a round of load and faults, a rest, and an audit."""
 
-import contextlib
 import logging
-import os
-import signal
+import threading
+import time
+from collections import Counter
 from random import Random
 
 import anyio
 from opentelemetry.sdk.trace import TracerProvider
 
-from glasspool import Pool, RejectedError, TaskTimeoutError, UnknownTaskError, WorkerCrashError
+from glasspool import Executor, Pool
 from glasspool.telemetry import instrument
 
-from . import audit, mix, resources, tasks
+from . import audit, callers, mix, resources, tasks
+from .faults import Faults
 from .witness import Witness
 
 PATIENCE = 60  # Seconds with no progress that count as a hang.
@@ -21,15 +22,16 @@ PATIENCE = 60  # Seconds with no progress that count as a hang.
 class Subject:
     def __init__(self, name, seed, serials, registry, folder, complain):
         self.profile = profile = mix.PROFILES[name]
-        self.ran = self.kills = 0
+        self.counts = Counter()  # Of tasks that ran, by interface too, and of faults.
         self._registry = registry
         self._complain = lambda problem: complain(f"{name}: {problem}")
         self._random = Random(f"{seed} {name} rounds")
-        self._calls = mix.calls(profile, Random(f"{seed} {name} calls"), serials)
+        self._work = mix.work(profile, Random(f"{seed} {name} calls"), serials)
+        self._lock = threading.Lock()
         evidence = folder / name
         evidence.touch()
-        self.pool = Pool(
-            tasks.__name__,
+        self.pool = (Executor if profile.executor else Pool)(
+            module=tasks.__name__,
             name=name,
             size=2,
             kill_timeout=0.03,
@@ -40,114 +42,130 @@ class Subject:
             initargs=(str(evidence),),
             **profile.options,
         )
-        self.witness = Witness(self.pool, evidence, self._complain)
         provider = TracerProvider(shutdown_on_exit=False)
-        provider.add_span_processor(self.witness)
         instrument(self.pool, registry=registry, tracer_provider=provider, traces=profile.traced)
+        self.witness = Witness(self.pool, evidence, self._complain)
+        self._faults = Faults(self.pool, self.witness, self._random)
+        provider.add_span_processor(self.witness)
         logging.getLogger("soak.task").addHandler(self.witness)
 
-    async def play_round(self, count, kills):
-        """Have `count` calls admitted, with `kills` spread among them at random."""
-        made = []
-        self._left = count
-        self._kill_at = sorted(self._random.randrange(count) for _ in range(kills))
-        self._kills_due = 0
-        with anyio.move_on_after(PATIENCE) as self._watchdog:
-            async with anyio.create_task_group() as group:
-                for _ in range(self._random.choice(mix.CALLERS)):
-                    group.start_soon(self._keep_calling, made)
+    async def ready(self):
+        await (_in_thread(self.pool.ready) if self.profile.executor else self.pool.ready())
+
+    async def play_round(self, count, faults):
+        """Have `count` calls admitted, with so many of each fault spread among them."""
+        self._made, self._left = [], count
+        self._faults.plan(count, faults)
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._watch, group.cancel_scope)
+            async with anyio.create_task_group() as calling:
+                if self.profile.executor:
+                    for _ in range(self._random.choice(mix.THREADS)):
+                        calling.start_soon(_in_thread, self._keep_calling_executor)
+                else:
+                    for _ in range(self._random.choice(mix.CALLERS)):
+                        calling.start_soon(self._keep_calling_pool)
+            await self._come_to_rest()
+            self._audit()
+            group.cancel_scope.cancel()
+
+    async def _watch(self, scope):
+        made, since = 0, time.monotonic()
+        while time.monotonic() < since + PATIENCE:
+            await anyio.sleep(0.002)
+            self._faults.tend()
+            if len(self._made) != made:
+                made, since = len(self._made), time.monotonic()
+        left = resources.survivors(self.witness.ends)
+        self._complain(f"hung with {self.pool.stats()}; processes left behind: {left}")
+        scope.cancel()
+
+    def _take(self):
+        with self._lock:
+            if self._left <= 0:
+                return None
+            self._made.append(work := next(self._work))
+            self._left -= len(work.calls)
+            self._faults.inject(self._left)
+            return work
+
+    def _back_off(self, work, delay):
+        """Returns the caller's new delay. A refused call is made up for."""
+        if getattr(work, "outcome", None) != "rejected":
+            return 0
+        with self._lock:
+            self._left += 1
+        return min(delay * 2 + self._random.uniform(0, 0.01), 0.2)
+
+    async def _keep_calling_pool(self):
+        delay = 0
+        while work := self._take():
+            await callers.use_pool(self.pool, work, self._complain)
+            if delay := self._back_off(work, delay):
+                await anyio.sleep(delay)
+
+    def _keep_calling_executor(self):
+        delay = 0
+        while work := self._take():
+            callers.use_executor(self.pool, work, self._complain)
+            if delay := self._back_off(work, delay):
+                time.sleep(delay)
+
+    async def _come_to_rest(self):
+        # An executor's thread may be part-way through a change. `ready` waits its turn there.
+        for _ in range(2):
             while not self._is_at_rest():
                 await anyio.sleep(0.005)
-        if self._watchdog.cancelled_caught:
-            left = resources.survivors(self.witness.ends)
-            self._complain(f"hung with {self.pool.stats()}; processes left behind: {left}")
-        else:
-            self._audit(made)
-
-    async def _keep_calling(self, made):
-        delay = 0
-        while self._left > 0:
-            self._left -= 1
-            if not self._left % 256:
-                self._watchdog.deadline = anyio.current_time() + PATIENCE
-            while self._kill_at and self._kill_at[-1] >= self._left:
-                self._kill_at.pop()
-                self._kills_due += 1
-            if self._kills_due:
-                self._kill()
-            made.append(call := next(self._calls))
-            await self._make(call)
-            if call.outcome == "rejected":
-                self._left += 1
-                delay = min(delay * 2 + 0.01, 0.2)
-                await anyio.sleep(self._random.uniform(0, delay))
-            else:
-                delay /= 2
-
-    def _kill(self):
-        killed = self.witness.killed
-        if pids := [w.pid for w in self.pool.stats().workers if w.pid and w.pid not in killed]:
-            killed.add(pid := self._random.choice(pids))
-            self._kills_due -= 1
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-
-    async def _make(self, call):
-        self.witness.submitting = call
-        running = self.pool.run(
-            call.fn, call.serial, *call.args, timeout=call.timeout, priority=call.priority
-        )
-        got, right, call.outcome = None, True, "cancelled"
-        try:
-            if call.cancel_after is None:
-                got, call.outcome = await running, "ok"
-            else:
-                with anyio.move_on_after(call.cancel_after):
-                    got, call.outcome = await running, "ok"
-        except RejectedError:
-            call.outcome = "rejected"
-        except TaskTimeoutError as error:
-            got, call.outcome, right = repr(error), "timeout", error.timeout == call.timeout
-        except WorkerCrashError:
-            call.outcome = "crash"
-        except Exception as error:
-            got, call.outcome = repr(error), "error"
-            if call.ends == "unknown":
-                right = type(error) is UnknownTaskError and error.name == call.fn
-            else:
-                right = call.ends == "error" and got == repr(LookupError(call.serial))
-        if call.outcome == "ok":
-            right = call.ends == "ok" and got == call.expected
-        if not right:
-            self._complain(f"call {call.serial} of {call.fn} got {got!r:.300}")
-        if call.finished is None:
-            self._complain(f"the caller of {call.serial} resumed before task:finished")
-        call.args = call.expected = None
+            await self.ready()
 
     def _is_at_rest(self):
-        stats, witness = self.pool.stats(), self.witness
+        stats = self.pool.stats()
         return (
             [worker.state for worker in stats.workers] == ["idle"] * stats.size
-            and witness.killed <= witness.ends.keys()
-            and not resources.survivors(witness.ends)
+            and self._faults.over
+            and not resources.survivors(self.witness.ends)
         )
 
-    def _audit(self, calls):
-        witness, runs = self.witness, self.witness.take_runs()
-        self.ran += len(runs)
-        self.kills += sum(witness.ends[pid].name == "worker:crash" for pid in witness.killed)
+    def _audit(self):
+        witness, faults, runs = self.witness, self._faults, self.witness.take_runs()
+        calls = [call for work in self._made for call in work.calls]
+        for call in calls:
+            if call.serial in runs:
+                self.counts.update(["tasks", type(call).__name__])
+        self.counts["kills"] += sum(witness.ends[p].name == "worker:crash" for p in faults.killed)
+        self.counts["pauses"] += faults.paused
         audit.add_to_totals(calls, witness.totals)
+        batches = [work for work in self._made if isinstance(work, mix.Batch)]
+        concurrency = self.profile.options.get("concurrency", 1)
         for problem in (
             *audit.check_calls(calls, witness, runs, self.profile),
-            *audit.check_deaths(calls, witness, self.profile.options.get("concurrency", 1)),
+            *(problem for batch in batches for problem in audit.check_batch(batch)),
+            *audit.check_deaths(calls, witness, faults, concurrency),
             *audit.check_totals(witness, self.pool.stats(), self._registry, self.pool.name),
         ):
             self._complain(problem)
-        witness.killed.clear()
+        self._made = []
         witness.forget()
 
     async def close(self):
         with anyio.move_on_after(PATIENCE) as scope:
-            await self.pool.close()
+            await (_in_thread(self.pool.shutdown) if self.profile.executor else self.pool.close())
         if scope.cancel_called or self.witness.living:
             self._complain(f"closing hung, or did not report the end of {self.witness.living}")
+
+
+async def _in_thread(function):
+    """Not anyio's threads, which outlive their work and would count as a leak."""
+    errors = []
+
+    def call():
+        try:
+            function()
+        except BaseException as error:
+            errors.append(error)
+
+    (thread := threading.Thread(target=call, daemon=True)).start()
+    while thread.is_alive():
+        await anyio.sleep(0.005)
+    if errors:
+        raise errors[0]

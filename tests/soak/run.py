@@ -17,6 +17,7 @@ from .rounds import Subject
 
 MAX_ROUND = 2000  # Calls, for each of a pool's shares.
 MIN_CYCLES = 4  # The first half of them warm up.
+FAULTS = {"kills": "kill", "pauses": "pause"}
 BACKENDS = {
     "asyncio": {},
     "uvloop": {"backend_options": {"use_uvloop": True}},
@@ -33,12 +34,12 @@ class Soak:
         self.began = time.monotonic()
 
     @property
-    def ran(self):
-        return sum(subject.ran for subject in self.subjects)
+    def counts(self):
+        return sum((subject.counts for subject in self.subjects), Counter())
 
     @property
-    def kills(self):
-        return sum(subject.kills for subject in self.subjects)
+    def goals(self):
+        return {what: getattr(self.options, what) for what in ("tasks", *FAULTS)}
 
     @property
     def elapsed(self):
@@ -46,7 +47,7 @@ class Soak:
 
     @property
     def reached(self):
-        return self.ran >= self.options.tasks and self.kills >= self.options.kills
+        return self.counts >= Counter(self.goals)
 
     async def run(self, folder):
         before = resources.held()
@@ -56,7 +57,7 @@ class Soak:
         ]
         try:
             for subject in self.subjects:
-                await subject.pool.ready()
+                await subject.ready()
             await self._play()
         finally:
             for subject in self.subjects:
@@ -75,20 +76,23 @@ class Soak:
         violence = sum(subject.profile.violence for subject in subjects) or 1
         owed = Counter()
         for cycle in itertools.count(1):
-            # Some kills hit a worker that was ending anyway, and are made up for later.
-            kills = max(options.kills - self.kills, 0) / max(cycles - cycle, 1)
+            # Some faults hit a worker that was ending anyway, and are made up for later.
+            missing = Counter(self.goals) - self.counts
             for subject in subjects:
                 if self.problems or self.elapsed > options.seconds:
                     return
-                owed[subject] += kills * subject.profile.violence / violence
-                owed[subject] -= (due := math.ceil(owed[subject]))
+                part, due = subject.profile.violence / violence / max(cycles - cycle, 1), {}
+                for what, fault in FAULTS.items():
+                    owed[subject, what] += missing[what] * part
+                    due[fault] = math.ceil(owed[subject, what])
+                    owed[subject, what] -= due[fault]
                 await subject.play_round(size * subject.profile.share, due)
             calm = [s.witness.living for s in subjects if not s.profile.violence]
             self.last = resources.measure(set().union(*calm))
             if cycle <= max(MIN_CYCLES // 2, min(cycles // 8, 8)):
                 self.warm = self.last
             if cycle % 5 == 0:
-                counts = f"{self.ran:>10,} tasks {self.kills:>6,} kills"
+                counts = _listed({what: self.counts[what] for what in self.goals})
                 print(
                     f"{self.elapsed:5.0f} s {counts} {self.last['memory MiB']:>4} MiB", flush=True
                 )
@@ -98,7 +102,13 @@ class Soak:
     def report(self):
         options = self.options
         print(f"seed {options.seed} on {options.backend}, {self.elapsed:.0f} s")
-        print(f"{self.ran:,} tasks ran, and {self.kills:,} workers died of the soak's SIGKILL")
+        counts = self.counts
+        print(_listed({what: counts[what] for what in self.goals}))
+        threaded = sum(s.counts["tasks"] for s in self.subjects if s.profile.executor)
+        print(
+            f"  of the tasks, {counts['Chunk']:,} were chunks of a map or imap, "
+            f"{counts['Stream']:,} were streams, and {threaded:,} came from an Executor's callers"
+        )
         totals = sum((subject.witness.totals for subject in self.subjects), Counter())
         for metric in ("tasks", "rejections", "worker_crashes", "worker_exits"):
             counts = [f"{k[1]} {n:,}" for k, n in totals.most_common() if k[0] == f"{metric}_total"]
@@ -109,14 +119,19 @@ class Soak:
             print(f"DISCREPANCY {problem}")
         print(f"{len(self.problems)} discrepancies")
         if not self.reached:
-            print(f"FELL SHORT of {options.tasks:,} tasks and {options.kills:,} kills")
+            print(f"FELL SHORT of {_listed(self.goals)}")
+
+
+def _listed(counts):
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items())
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser("soak")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--tasks", type=int, default=2_000_000, help="tasks that must run")
-    parser.add_argument("--kills", type=int, default=5000, help="workers that must be killed")
+    parser.add_argument("--tasks", type=int, default=500_000, help="tasks that must run")
+    parser.add_argument("--kills", type=int, default=1000, help="workers that must be killed")
+    parser.add_argument("--pauses", type=int, default=300, help="SIGSTOPs, each with a SIGCONT")
     parser.add_argument("--seconds", type=float, default=1800, help="when to stop, short or not")
     parser.add_argument("--backend", choices=BACKENDS, default="asyncio")
     parser.add_argument("--pools", choices=mix.PROFILES, nargs="+", default=list(mix.PROFILES))

@@ -70,3 +70,17 @@ def report(serial):
     with trace.get_tracer("soak").start_as_current_span("inner", attributes={"serial": serial}):
         logging.getLogger("soak.task").warning("running", extra={"serial": serial})
         return echo(serial)
+
+
+def item(work):
+    """One item of a batch: its serial number, and the name of what to do with it."""
+    serial, action = work
+    return {"echo": echo, "fail": fail, "die": die}[action](serial)
+
+
+def count(serial, length, padding, fails):
+    echo(serial)
+    for number in range(length):
+        yield serial, number, bytes([number % 256]) * padding
+    if fails:
+        raise LookupError(serial)

@@ -17,7 +17,7 @@ def run(*arguments):
 
 @pytest.mark.timeout(300)
 def test_a_short_soak_finds_no_discrepancy():
-    done = run("-m", "soak", "--tasks=18000", "--kills=45", "--seconds=200")
+    done = run("-m", "soak", "--tasks=18000", "--kills=45", "--pauses=12", "--seconds=200")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "\n0 discrepancies" in done.stdout
 
@@ -25,15 +25,15 @@ def test_a_short_soak_finds_no_discrepancy():
 def test_a_soak_that_falls_short_of_its_counts_fails():
     done = run("-m", "soak", "--seconds=0", "--pools=plain")
     assert done.returncode == 1
-    assert "FELL SHORT of 2,000,000 tasks and 5,000 kills" in done.stdout
+    assert "FELL SHORT of 500,000 tasks, 1,000 kills" in done.stdout
 
 
 SABOTEUR = """
 import os, sys
-from glasspool import Pool
+from glasspool import Executor, Pool
 from soak import run, tasks
 
-honest = Pool.run
+honest, honest_map, honest_stream, honest_submit = Pool.run, Pool.map, Pool.stream, Executor.submit
 
 def twice(serial):
     return tasks.echo(tasks.echo(serial))
@@ -43,8 +43,20 @@ async def dishonest(self, fn, serial, *args, **options):
         {fault}
     return await honest(self, fn, serial, *args, **options)
 
-Pool.run = dishonest
-sys.exit(run.main(["--tasks=800", "--kills=0", "--pools=plain"]))
+async def reversed_map(*args, **options):
+    return (await honest_map(*args, **options))[::-1]
+
+async def short_map(*args, **options):
+    return (await honest_map(*args, **options))[:-1]
+
+def short_stream(self, fn, serial, length, *args):
+    return honest_stream(self, fn, serial, length - 1, *args)
+
+def neighbours_submit(self, fn, serial, *args):
+    return honest_submit(self, fn, serial ^ 1, *args)
+
+{replace}
+sys.exit(run.main(["--tasks={tasks}", "--kills=0", "--pauses=0", "--pools={pool}"]))
 """
 
 
@@ -60,6 +72,24 @@ sys.exit(run.main(["--tasks=800", "--kills=0", "--pools=plain"]))
     ids=["runs twice", "wrong result", "wrong stats", "wrong metric", "leak"],
 )
 def test_the_soak_notices_a_fault(fault, finding):
-    done = run("-c", SABOTEUR.format(fault=fault))
+    assert_notices(finding, fault=fault, replace="Pool.run = dishonest", tasks=800, pool="plain")
+
+
+@pytest.mark.parametrize(
+    ("replace", "pool", "finding"),
+    [
+        ("Pool.map = reversed_map", "plain", "but its events imply"),
+        ("Pool.map = short_map", "plain", r"a batch gave \d+ results of"),
+        ("Pool.stream = short_stream", "plain", r"stream \d+ ended after"),
+        ("Executor.submit = neighbours_submit", "executor", r"call \d+ of .* got \d+"),
+    ],
+    ids=["map out of order", "map cut short", "stream cut short", "another thread's result"],
+)
+def test_the_soak_notices_a_fault_in_each_interface(replace, pool, finding):
+    assert_notices(finding, fault="pass", replace=replace, tasks=20_000, pool=pool)
+
+
+def assert_notices(finding, **parts):
+    done = run("-c", SABOTEUR.format(**parts))
     assert done.returncode == 1, done.stderr
     assert re.search(f"DISCREPANCY .*{finding}", done.stdout), done.stdout + done.stderr

@@ -4,8 +4,12 @@ import logging
 import os
 from array import array
 from collections import Counter, defaultdict
+from contextvars import ContextVar
 
 from opentelemetry.sdk.trace import SpanProcessor
+
+# The calls that the current task or thread is about to submit, in order.
+submitting = ContextVar("submitting")
 
 
 class Witness(SpanProcessor, logging.Handler):
@@ -13,14 +17,13 @@ class Witness(SpanProcessor, logging.Handler):
 
     def __init__(self, pool, evidence, complain):
         logging.Handler.__init__(self)
-        self.submitting = None
         self.totals = Counter()  # Since the start, by the metric and label that should agree.
         self.living = set()
-        self.killed = set()
         self._name = pool.name
         self._evidence = evidence
         self._complain = complain
         self.forget()
+        self._note_submissions(pool._core.observer)
         pool.on("task:queued", self._call_of)
         pool.on("task:started", self._started)
         pool.on("task:finished", self._finished)
@@ -45,14 +48,21 @@ class Witness(SpanProcessor, logging.Handler):
         os.truncate(self._evidence, 0)
         return runs
 
+    def _note_submissions(self, observer):
+        """Only the observer learns a task's id in its caller's context, which ties it to a call."""
+        context = observer.context
+
+        def note(task, task_id):
+            if call := next(submitting.get(), None):
+                self.calls[task_id], call.submitted = call, True
+            return context(task, task_id)
+
+        observer.context = note
+
     def _call_of(self, event):
-        """A task's first event comes while it is being submitted, which ties its id to a call."""
         call = self.calls.get(event.task_id)
         if call is None:
-            call = self.calls[event.task_id] = self.submitting
-            self.submitting = None
-            if call is None:
-                self._complain(f"an event for no call: {event}")
+            self._complain(f"an event for no call: {event}")
         return call
 
     def _started(self, event):

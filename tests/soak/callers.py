@@ -1,0 +1,146 @@
+"""Submits one call, stream or batch, and notes what its caller got."""
+
+import concurrent.futures
+import contextlib
+import time
+
+import anyio
+
+from glasspool import RejectedError, TaskTimeoutError, UnknownTaskError, WorkerCrashError
+
+from . import mix, tasks
+from .witness import submitting
+
+
+async def use_pool(pool, work, complain):
+    submitting.set(iter(work.calls))
+    if isinstance(work, mix.Batch):
+        with _noting_the_end(work):
+            await _map(pool, work)
+        return
+    with _judging(work, complain):
+        if isinstance(work, mix.Stream):
+            await _stream(pool, work, complain)
+        elif work.cancel_after is None:
+            _returned(work, await _run(pool, work), complain)
+        else:
+            work.given_up = True
+            with anyio.move_on_after(work.cancel_after):
+                _returned(work, await _run(pool, work), complain)
+
+
+def use_executor(executor, work, complain):
+    submitting.set(iter(work.calls))
+    if isinstance(work, mix.Batch):
+        options = {"chunksize": work.size, "buffersize": work.buffersize}
+        with (
+            _noting_the_end(work),
+            contextlib.closing(executor.map(tasks.item, work.items, **options)) as results,
+        ):
+            for result in results:
+                if _is_last(work, result):
+                    break
+        return
+    with _judging(work, complain):
+        if work.timeout or work.priority:
+            _returned(work, _run(executor, work), complain)
+            return
+        future = executor.submit(work.fn, work.serial, *work.args)
+        if work.cancel_after is not None:
+            time.sleep(work.cancel_after / 10)
+            work.given_up = work.withdrawn = future.cancel()
+        with contextlib.suppress(concurrent.futures.CancelledError):
+            _returned(work, future.result(), complain)
+
+
+def describe(result):
+    """A result or an error, in a form that can be compared and counted."""
+    for kind, outcome in (
+        (RejectedError, "rejected"),
+        (TaskTimeoutError, "timeout"),
+        (WorkerCrashError, "crash"),
+    ):
+        if isinstance(result, kind):
+            return outcome
+    return repr(result)
+
+
+def _run(pool, call):
+    return pool.run(call.fn, call.serial, *call.args, timeout=call.timeout, priority=call.priority)
+
+
+def _returned(call, got, complain):
+    call.outcome = "ok"
+    if call.ends != "ok" or got != call.expected:
+        complain(f"call {call.serial} of {call.fn} got {got!r:.300}")
+
+
+@contextlib.contextmanager
+def _judging(call, complain):
+    call.outcome = "cancelled"
+    try:
+        yield
+    except Exception as error:
+        call.outcome, right = describe(error), True
+        if call.outcome == "timeout":
+            right = error.timeout == call.timeout
+        elif call.outcome not in ("rejected", "crash"):
+            call.outcome = "error"
+            if call.ends == "unknown":
+                right = type(error) is UnknownTaskError and error.name == call.fn
+            else:
+                right = call.ends == "error" and repr(error) == repr(LookupError(call.serial))
+        if not right:
+            complain(f"call {call.serial} of {call.fn} got {error!r:.300}")
+    if call.finished is None and not call.withdrawn:
+        complain(f"the caller of {call.serial} resumed before task:finished")
+    call.args = call.expected = None
+
+
+async def _stream(pool, call, complain):
+    number = 0
+    async with pool.stream(call.fn, call.serial, *call.args) as items:
+        async for item in items:
+            if item != (call.serial, number, bytes([number % 256]) * call.padding):
+                complain(f"item {number} of stream {call.serial} is {item!r:.300}")
+            number += 1
+            if number == 1 and call.pause:
+                await anyio.sleep(call.pause)
+            if number == call.read:
+                call.given_up = True
+                return
+    if number != call.length:
+        complain(f"stream {call.serial} ended after {number} items of {call.length}")
+    _returned(call, call.serial, complain)
+
+
+async def _map(pool, batch):
+    source = _one_by_one(batch.items) if batch.async_source else batch.items
+    options = {"chunksize": batch.size, "return_exceptions": batch.keep_going}
+    if not batch.lazy:
+        batch.got = [describe(result) for result in await pool.map(tasks.item, source, **options)]
+        return
+    async with pool.imap(tasks.item, source, ordered=batch.ordered, **options) as results:
+        async for result in results:
+            if _is_last(batch, result):
+                break
+
+
+async def _one_by_one(items):
+    for item in items:
+        yield item
+
+
+def _is_last(batch, result):
+    batch.got.append(describe(result))
+    return len(batch.got) == batch.read
+
+
+@contextlib.contextmanager
+def _noting_the_end(batch):
+    try:
+        yield
+    except Exception as error:
+        batch.raised = describe(error)
+    for chunk in batch.calls:
+        chunk.given_up = batch.raised is not None or len(batch.got) == batch.read
