@@ -24,6 +24,7 @@ from ._call import Call
 from ._codec import LARGE, Parcel, dumps, loads, size_of
 from ._connection import Connection, Stillborn
 from ._errors import TaskCancelled
+from ._inherited import pin_inherited
 from ._inspect import StackRequests
 from ._launcher import Death, Link
 from ._local_command import import_path
@@ -69,6 +70,8 @@ class Driver:
         self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals)
         self.transfers = Transfers(config.rules.size, loop, self.settle)
         self.packing = Packing(config, core.caller or Caller())
+        spec = self.packing.spec
+        self._spec = pin_inherited(spec) if config.launcher.local else spec
         self._sys_path: list[str] = []
         self._path: list[str] = []
         self._settling = self._turn_due = self._pulsing = False
@@ -348,7 +351,7 @@ class Driver:
         to_load, copies = self.packing.new_worker()
         connection = self.connections[slot] = Connection(self, slot, copies)
         try:
-            connection.link = config.launcher.launch(self.packing.spec, self.loop, connection)
+            connection.link = config.launcher.launch(self._spec, self.loop, connection)
         except Exception as error:
             connection.link = cast(Link, Stillborn())
             death = Death("start-failed", detail=f"it could not be launched: {error}")

@@ -161,7 +161,7 @@ class Fleet:
         if starting:
             # No retry can make a fresh worker smaller.
             too_large = death.cause == "memory-limit"
-            spent = too_large or slot.crashes > self._rules.max_restarts
+            spent = too_large or death.final or slot.crashes > self._rules.max_restarts
             self.last_failure = death = death if too_large else replace(death, cause="start-failed")
         respawn = not (spent or self.closed)
         delay = (0.0 if tasks else self._rules.backoff(slot.crashes)) if respawn else None

@@ -83,11 +83,13 @@ def crashed(rules: Rules, task: Task, pid: int | None, death: Death) -> WorkerCr
 
 
 def cannot_start(rules: Rules, death: Death) -> WorkerCrashError:
-    return _crash_error(
-        f"Workers of pool {rules.name!r} cannot start: {explain(death)}. Check its module, "
-        "initializer and limits; the pool tries again when work arrives, every 10 s at most.",
-        death,
-    )
+    message = f"Workers of pool {rules.name!r} cannot start: {explain(death)}."
+    if not death.final:  # A final death's detail has its own advice.
+        message += (
+            " Check its module, initializer and limits; the pool tries again when work arrives, "
+            "every 10 s at most."
+        )
+    return _crash_error(message, death)
 
 
 def _crash_error(message: str, death: Death) -> WorkerCrashError:

@@ -14,6 +14,7 @@ SETTINGS = 6
 SYS_PATH = 7
 STOP = 8
 VARIABLES = 9  # Code and values of the script, for the tasks that follow.
+DIRECTORY = 15  # The body is the working directory of the callers whose tasks follow.
 
 # Pool to worker, on the control channel, which a helper thread reads.
 CANCEL = 10
@@ -30,6 +31,7 @@ ERROR = 23  # As RESULT.
 ITEM = 24  # a: how much of the stream's window the item takes.
 STATUS = 25  # a: run time so far, or OFF_CLOCK. The body is the stack.
 RECORD = 26
+EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
 
 IN_MAILBOX = 255  # In place of a frame's count of descriptors.
 OFF_CLOCK = -1.0
