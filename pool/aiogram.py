@@ -10,6 +10,7 @@ from typing import Any
 
 from aiogram import Dispatcher, Router
 from aiogram.dispatcher.event.event import EventObserver
+from aiohttp import web
 
 from ._options import time_limit
 from ._pool import Pool
@@ -51,12 +52,19 @@ def install(
     deadline = NEVER
     last = Router(name="glasspool")
 
-    async def start() -> None:
-        await pool.__aenter__()
+    async def start(app: object = None) -> None:
+        nonlocal deadline
+        deadline = NEVER
+        # A webhook's request handler closes the bot's session in a hook of the web application,
+        # which may come before the dispatcher's own shutdown.
+        if isinstance(app, web.Application) and not app.on_shutdown.frozen:
+            app.on_shutdown.insert(0, lambda _: drain())
+        if manage:
+            await pool.__aenter__()
 
     async def drain() -> None:
         nonlocal deadline
-        deadline = monotonic() + limit
+        deadline = min(deadline, monotonic() + limit)
         # Included only now, so that its hook follows those of every other router.
         if manage and last.parent_router is None:
             dispatcher.include_router(last)
@@ -66,8 +74,7 @@ def install(
     async def close() -> None:
         await pool.close(_left_until(deadline))
 
-    if manage:
-        _register_first(dispatcher.startup, start)
+    _register_first(dispatcher.startup, start)
     # Before the hooks that close what handlers use, such as aiogram's own for the FSM storage.
     _register_first(dispatcher.shutdown, drain)
 

@@ -132,6 +132,29 @@ async def test_stopping_a_webhook_mid_task_still_sends_the_reply(
     assert pool.stats().state == "closed"
 
 
+@pytest.mark.parametrize("manage", [True, False])
+async def test_a_webhooks_session_stays_open_until_its_handlers_finish(make_pool, api, bot, manage):
+    install(dispatcher := Dispatcher(), make_pool(), manage)
+
+    @dispatcher.message()
+    async def handle(message):
+        await message.answer((await bot.download(message.photo[-1])).read().decode())
+
+    # The order in aiogram's own examples, which closes the session before the dispatcher stops.
+    SimpleRequestHandler(dispatcher, bot).register(app := web.Application(), path="/")
+    setup_application(app, dispatcher, bot=bot)
+    api.may_download.clear()
+    async with contextlib.AsyncExitStack() as server:
+        url = await server.enter_async_context(serving(app))
+        async with aiohttp.request("POST", url, json=api.update(photo=api.photo(b"content"))):
+            await api.download_began.wait()
+        stopping = asyncio.create_task(server.pop_all().aclose())
+    assert await still_waiting(stopping)
+    api.may_download.set()
+    await stopping
+    assert api.replies.get_nowait() == "content"
+
+
 async def test_a_task_of_the_application_is_waited_for_only_while_it_feeds_an_update(
     make_pool, dispatcher, api, bot, gate
 ):

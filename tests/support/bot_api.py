@@ -42,13 +42,13 @@ class BotApi:
     def update(self, **content):
         return {"update_id": next(self._ids), "message": self._message(**content)}
 
+    def photo(self, content):
+        self._files[name := str(next(self._ids))] = content
+        return [{"file_id": name, "file_unique_id": name, "width": 1, "height": 1}]
+
     def user_sends(self, content):
-        if isinstance(content, str):
-            self._unconfirmed.append(self.update(text=content))
-        else:
-            self._files[name := str(next(self._ids))] = content
-            photo = {"file_id": name, "file_unique_id": name, "width": 1, "height": 1}
-            self._unconfirmed.append(self.update(photo=[photo]))
+        message = {"text": content} if isinstance(content, str) else {"photo": self.photo(content)}
+        self._unconfirmed.append(self.update(**message))
         self._arrived.set()
 
     async def _updates_from(self, offset):
