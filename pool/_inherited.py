@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import functools
 import os
 import sysconfig
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ._launcher import WorkerSpec
@@ -41,21 +42,27 @@ def _umask() -> int:
     return mask
 
 
-if os.name == "posix" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
-    # This runs for every task. os.getcwd() gives up the GIL, which a busy thread keeps for 5 ms.
-    _getcwd = ctypes.PyDLL(None).getcwd
-    _getcwd.restype = ctypes.c_char_p
-    _arguments = ctypes.byref(ctypes.create_string_buffer(_PATH_MAX)), ctypes.c_size_t(_PATH_MAX)
+def _getcwd() -> bytes | None:
+    try:
+        return os.getcwdb()
+    except OSError:
+        return None
 
-    def working_directory() -> bytes | None:
-        """None if it has been deleted."""
-        directory: bytes | None = _getcwd(*_arguments)
-        return directory
 
-else:
+def _directory_reader() -> Callable[[], bytes | None]:
+    """It runs for every task, and os.getcwd() gives up the GIL, which a busy thread keeps 5 ms."""
+    if os.name != "posix" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return _getcwd
+    try:
+        import ctypes
 
-    def working_directory() -> bytes | None:
-        try:
-            return os.getcwdb()
-        except OSError:
-            return None
+        getcwd = ctypes.PyDLL(None).getcwd
+    except (ImportError, OSError):
+        return _getcwd
+    getcwd.restype = ctypes.c_char_p
+    buffer = ctypes.create_string_buffer(_PATH_MAX)
+    return functools.partial(getcwd, ctypes.byref(buffer), ctypes.c_size_t(_PATH_MAX))
+
+
+# Gives None if the directory has been deleted.
+working_directory = _directory_reader()

@@ -1,4 +1,4 @@
-"""The command line and environment of a worker on this machine."""
+"""The command line and environment of a worker on this machine, and of its helpers."""
 
 from __future__ import annotations
 
@@ -8,42 +8,55 @@ import sys
 import sysconfig
 
 from . import _os
+from ._inherited import PinnedSpec
+from ._installation import find_interpreter, is_frozen
 from ._launcher import WorkerSpec
-
-# Finds this very package without letting its neighbours shadow the standard library.
-_BOOT = (
-    "import sys; sys.path.insert(0, sys.argv[2]); import glasspool; del sys.path[0], glasspool; "
-    "__import__('glasspool._worker.main', fromlist=['main']).main()"
-)
+from ._worker.programs import FROZEN_FLAG, PROGRAMS
 
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-_THREAD_COUNTS = (
+# Each of these libraries falls back on the first, as do Arrow, PyTorch, XGBoost and LightGBM.
+_OPENMP_THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
+)
+_OTHER_THREAD_COUNTS = (
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",  # Most libraries written in Rust, such as tokenizers.
+    "OPENCV_FOR_THREADS_NUM",
+    "TF_NUM_INTRAOP_THREADS",
 )
 
 
-def command(spec: WorkerSpec, fds: list[int]) -> list[str]:
+def command(spec: WorkerSpec, fds: list[int], tracker: int) -> list[str]:
     flags = spec.python_args
-    if flags is None:
+    if is_frozen():
+        flags = flags or ()  # A bundle's own would hide another interpreter's packages.
+    elif flags is None:
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     home = os.path.dirname(os.path.dirname(__file__))
-    python = spec.python or _own_interpreter()
-    return [python, *flags, "-P", "-c", _BOOT, ",".join(map(str, fds)), home, *import_path(spec)]
+    arguments = [",".join(map(str, fds)), home, str(tracker), *import_path(spec)]
+    return [*_run("worker", spec.python, *flags), *arguments]
 
 
-def _own_interpreter() -> str:
-    # A frozen program would run itself, and each copy would start more workers.
-    if not sys.executable or getattr(sys, "frozen", False):
-        raise RuntimeError("this program is frozen or embeds Python, so name one with python=")
-    return sys.executable
+def helper_command(spec: WorkerSpec, name: str) -> list[str]:
+    """For a program that needs only the standard library."""
+    return _run(name, spec.python, "-S")
+
+
+def _run(name: str, python: str | None, *flags: str) -> list[str]:
+    if python is None and is_frozen():
+        return [find_interpreter(), FROZEN_FLAG, name]
+    return [python or find_interpreter(), *flags, "-P", "-c", PROGRAMS[name]]
 
 
 def import_path(spec: WorkerSpec) -> list[str]:
+    if is_frozen() and spec.python is not None:
+        return []  # A bundle's folders hold parts of packages, which would hide whole ones.
     entries = [entry for entry in sys.path if isinstance(entry, str)]
     try:
         entries = [os.path.abspath(entry) for entry in entries]
@@ -59,12 +72,14 @@ def import_path(spec: WorkerSpec) -> list[str]:
     return [*(entry for entry in entries if entry not in installed), "", *installed]
 
 
-def environment(spec: WorkerSpec) -> dict[str, str]:
+def environment(spec: PinnedSpec) -> dict[str, str]:
     # Workers come and go, and each would leave metric files behind for any counter it imports.
-    env = {key: value for key, value in os.environ.items() if key.upper() != _METRICS_FOLDER}
+    env = {key: value for key, value in spec.environ.items() if key.upper() != _METRICS_FOLDER}
     env.update(spec.env)
-    # Each library prefers its own variable to this one, so ours would override the user's.
     if "OMP_NUM_THREADS" not in env:
         share = max(1, int(_os.usable_cpus()) // spec.neighbours)
-        env = {**dict.fromkeys(_THREAD_COUNTS, str(share)), **env}
+        env = {**dict.fromkeys(_OPENMP_THREAD_COUNTS, str(share)), **env}
+    count = env["OMP_NUM_THREADS"].partition(",")[0].strip()  # It may list nested levels.
+    if count.isdecimal() and int(count):
+        env = {**dict.fromkeys(_OTHER_THREAD_COUNTS, count), **env}
     return env

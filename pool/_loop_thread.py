@@ -16,6 +16,7 @@ from contextvars import Context
 from time import monotonic
 from typing import cast
 
+from . import _green
 from ._future import FutureCall
 from ._loop import Callback
 from ._pool import Pool
@@ -41,14 +42,14 @@ class LoopThread:
         self._wake_due = True  # Until the pool is open.
         # Not a submitter's, or listeners and callbacks would see some request's variables.
         self._context = Context()
-        self._loop = asyncio.new_event_loop()
+        self._loop = Context().run(_green.new_event_loop)
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._main, name="glasspool-executor", daemon=True)
 
     def start(self) -> None:
         _running.add(self)
         try:
-            self._thread.start()
+            Context().run(self._thread.start)
         except RuntimeError as error:
             self._opened.set_exception(error)
             self._loop.close()
@@ -62,7 +63,10 @@ class LoopThread:
 
     def _main(self) -> None:
         try:
-            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            with (
+                _green.private_event_loop(),
+                asyncio.Runner(loop_factory=lambda: self._loop) as runner,
+            ):
                 runner.run(self._serve())
         finally:
             self._end()

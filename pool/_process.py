@@ -7,6 +7,7 @@ system, and still cleans up when the loop has ended.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -14,19 +15,36 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
-from . import _os
+from . import _green, _os
+from ._inherited import PinnedSpec, pin_inherited
+from ._installation import CannotStart, is_frozen, require_unchanged_package
 from ._launcher import Death, WorkerSpec
-from ._local_command import command, environment
+from ._local_command import command, environment, helper_command
+from ._resource_tracker import tracker_descriptor
 from ._worker.process import DUMP_SIGNAL, PARENT_SIGNALS
 
 # It reads a pipe that only the parent holds open. Unlike a thread in the worker it needs no GIL,
-# and unlike Linux's parent-death signal it takes the whole group.
-_WATCHDOG = 'trap "" HUP INT TERM; read _; kill -9 -"$1"'
+# and unlike Linux's parent-death signal it takes the whole group. Where /proc lists them, it also
+# takes the session's other groups, which commands such as `timeout` make.
+_WATCHDOG = """
+trap "" HUP INT TERM; read _; session=$1; kill -9 -"$session"
+for file in /proc/[0-9]*/stat; do
+    read -r line <"$file" && set -- ${line##*) } && [ "$4" = "$session" ] && kill -9 -"$3"
+done
+"""
+# Most programs never use the resource tracker, so a shell stands in for it until a message needs
+# it. It runs in the background, where a program that waits for all its children does not see it.
+_LAZY_TRACKER = """
+trap "" HUP INT TERM; exec 3<&0
+while IFS= read -r line; do
+    case $line in PROBE:* | '{"cmd":"PROBE"'*) continue; esac
+    while printf '%s\\n' "$line" && IFS= read -r line; do :; done | "$@"; exit
+done <&3 &
+"""
 _SHELL = "/bin/sh"
-# For images that have no shell. It keeps the signals blocked that it was started with.
-_PYTHON_WATCHDOG = "import os, sys; os.read(0, 1); os.killpg(int(sys.argv[1]), 9)"
 _MEMORY_POLL = 0.01
 _IDLE_MEMORY_POLL = 0.5  # For threads that a task left behind.
 
@@ -59,18 +77,15 @@ class WorkerProcess:
         self._gone = threading.Event()
         self._on_spawn, self._on_exit = on_spawn, on_exit
         self._swept = True
-        self._thread = _start(self._live, spec, fds, lifeline)
+        self._thread = _start(self._live, pin_inherited(spec), fds, lifeline)
 
-    def _live(self, spec: WorkerSpec, fds: list[int], lifeline: int) -> None:
-        # The worker inherits the mask, and lifts it once its handlers are in place.
-        signal.pthread_sigmask(signal.SIG_SETMASK, PARENT_SIGNALS)
+    def _live(self, spec: PinnedSpec, fds: list[int], lifeline: int) -> None:
         try:
             with contextlib.ExitStack() as stack:
-                argv = command(spec, fds)
-                worker = _spawn(argv, env=environment(spec), stdin=subprocess.DEVNULL, pass_fds=fds)
+                worker = _spawn_worker(spec, fds)
                 self.pid = worker.pid
                 stack.callback(self._reap, worker)
-                watchdog = _spawn_watchdog(argv[0], worker.pid, lifeline)
+                watchdog = _spawn_watchdog(spec, worker.pid, lifeline)
                 stack.callback(watchdog.wait)
                 stack.callback(watchdog.kill)
                 if self._limit is not None:
@@ -82,6 +97,8 @@ class WorkerProcess:
                 if not self._doomed:
                     worker.wait()
                 self.kill()
+        except CannotStart as error:
+            self._fault = Death("start-failed", detail=str(error), final=True)
         except Exception as error:
             self._fault = Death("start-failed", detail=f"it could not be spawned: {error}")
         self._on_exit()
@@ -175,20 +192,54 @@ def _sweep(session: int) -> bool:
 
 def _spawn(argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
     with _spawning:
-        return subprocess.Popen(argv, start_new_session=True, **options)
+        # The child inherits the mask, and lifts it once its handlers are in place.
+        mask = signal.pthread_sigmask(signal.SIG_SETMASK, PARENT_SIGNALS)
+        try:
+            return _green.popen(argv, start_new_session=True, **options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _spawn_watchdog(python: str, group: int, lifeline: int) -> subprocess.Popen[bytes]:
+def _spawn_worker(spec: PinnedSpec, fds: list[int]) -> subprocess.Popen[bytes]:
+    require_unchanged_package()
+    env = environment(spec)
+    # Another interpreter imports this process's copy of glasspool, unless that is in a bundle.
+    python = spec.python if is_frozen() else None
+    if python and _spawn([python, "-P", "-c", "import glasspool"], env=env).wait():
+        raise CannotStart(f"this program is frozen, so glasspool must be installed for {python}")
+    with _spawning:  # Or a fork could inherit the tracker's lock while it is held.
+        tracker = tracker_descriptor(functools.partial(_spawn_tracker, spec))
+    return _spawn(
+        command(spec, fds, tracker),
+        env=env,
+        cwd=spec.directory if spec.directory and os.access(spec.directory, os.X_OK) else None,
+        umask=spec.umask,
+        stdin=subprocess.DEVNULL,
+        pass_fds=[*fds, tracker],
+    )
+
+
+def _spawn_tracker(spec: WorkerSpec, pipe: int) -> None:
+    argv = helper_command(spec, "tracker")
+    if os.path.exists(_SHELL):
+        argv = [_SHELL, "-c", _LAZY_TRACKER, "glasspool-tracker", *argv]
+    process = _spawn(argv, stdin=pipe, stdout=subprocess.DEVNULL)
+    if argv[0] == _SHELL:
+        process.wait()
+    process.returncode = 0  # It outlives this process, which is no cause for Popen to warn.
+
+
+def _spawn_watchdog(spec: WorkerSpec, group: int, lifeline: int) -> subprocess.Popen[bytes]:
     env: dict[str, str] | None
     if os.path.exists(_SHELL):
         argv, env = [_SHELL, "-c", _WATCHDOG, "glasspool-watchdog"], {}
     else:
-        argv, env = [python, "-S", "-P", "-c", _PYTHON_WATCHDOG], None
+        argv, env = helper_command(spec, "watchdog"), None
     null = subprocess.DEVNULL
     return _spawn([*argv, str(group)], env=env, stdin=lifeline, stdout=null, stderr=null)
 
 
 def _start(target: Callable[..., None], *args: object) -> threading.Thread:
     thread = threading.Thread(target=target, args=args, name="glasspool-worker", daemon=True)
-    thread.start()
+    Context().run(thread.start)  # On free-threaded builds a thread keeps its starter's context.
     return thread

@@ -16,7 +16,7 @@ from .control import Control
 from .imports import ImportWatch, after_import
 from .job import Job
 from .loader import Loader, import_module
-from .process import set_up
+from .process import set_up, share_tracker
 from .runner import Runner, flush_output
 
 TYPE_CHECKING = False
@@ -110,7 +110,8 @@ def _adopt_path(entries: list[str]) -> None:
 
 def main() -> NoReturn:
     channel = Channel([int(fd) for fd in sys.argv[1].split(",")])
-    _adopt_path(sys.argv[3:])
+    share_tracker(int(sys.argv[3]))
+    _adopt_path(sys.argv[4:])
     del sys.argv[1:]
     set_up(channel)
     frames = read_frames(channel.tasks)

@@ -1,4 +1,4 @@
-"""Sets up the worker as a process: signals, crash dumps, forks and output."""
+"""Sets up the worker as a process: signals, crash dumps, forks, output and directory."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import os
 import sys
 
 from .._in_worker import process
+from .imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from typing import Any
 
     from .channel import Channel
 else:
@@ -54,6 +56,39 @@ def set_up(channel: Channel) -> None:
         after_in_parent=lambda: _mask(signal.SIG_UNBLOCK),
         after_in_child=become_ordinary,
     )
+
+
+def share_tracker(fd: int) -> None:
+    """Use the parent's resource tracker, if a task ever needs one."""
+
+    def adopt(module: Any) -> None:
+        module._resource_tracker._fd = fd
+        module._resource_tracker._use_simple_format = True  # Any version of Python reads it.
+
+    os.set_inheritable(fd, False)
+    after_import("multiprocessing.resource_tracker", adopt)
+
+
+def current_directory() -> bytes:
+    """Empty if it has been deleted."""
+    try:
+        return os.getcwdb()
+    except OSError:
+        return b""
+
+
+def enter_directory(path: bytes) -> None:
+    if path == current_directory():
+        return
+    try:
+        os.chdir(path)
+    except OSError:
+        import contextlib
+        import tempfile
+
+        # It has been deleted. Relative paths must then fail, and not lead somewhere else.
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory() as empty:
+            os.chdir(empty)
 
 
 def on_crash_dump(*, all_threads: bool) -> None:

@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections import Counter
+from multiprocessing import resource_tracker
 
 import anyio
 import psutil
@@ -101,6 +102,7 @@ async def background(fn, *args):
 @contextlib.contextmanager
 def nothing_left():
     """Shared memory has no name, so it can only be left as a descriptor."""
+    resource_tracker.ensure_running()  # The pipe to it lasts as long as the program.
     me = psutil.Process()
     children, threads, fds = set(me.children()), set(threading.enumerate()), me.num_fds()
     yield

@@ -40,11 +40,15 @@ SERVERS = {
     "uvicorn-workers": "uvicorn app:asgi --fd {fd} --workers 2",
     "uvicorn-reload": "uvicorn app:asgi --fd {fd} --reload",
     "gunicorn-preload": "gunicorn app:wsgi --bind fd://{fd} --workers 2 --preload",
+    "gunicorn-gevent": "gunicorn app:wsgi --bind fd://{fd} --workers 2 -k gevent",
+    "gunicorn-gevent-preload": "gunicorn app:wsgi --bind fd://{fd} -k gevent --preload",
 }
 
 
 @pytest.mark.parametrize("server", SERVERS.values(), ids=SERVERS)
 def test_each_server_process_runs_its_own_workers_and_ends_them(start, tmp_path, server):
+    if "gevent" in server:
+        pytest.importorskip("gevent")
     (tmp_path / "app.py").write_text(source(APP))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         fd, port = listener.fileno(), listener.getsockname()[1]

@@ -74,7 +74,7 @@ def test_a_parent_with_pid_1_keeps_its_workers_and_reaps_their_commands(script):
             print(os.getpid(), executor.run(os.getppid))
             for launch in (tasks.launch, tasks.launch_own_group):
                 print(executor.submit(launch, "noted", os._exit, 3).exception().exit_code)
-        print(psutil.pids())
+        print([p.pid for p in psutil.process_iter() if "glasspool-tracker" not in p.cmdline()])
         """,
         prefix=unshared("--pid", "--fork", "--kill-child", "--mount-proc"),
     )

@@ -116,14 +116,6 @@ async def test_a_wrong_interpreter_is_named_and_can_be_mended(subject, tmp_path,
     await pool.still_serves()
 
 
-@ways("plain")
-@pytest.mark.parametrize(("name", "value"), [("frozen", True), ("executable", "")])
-async def test_a_program_with_no_interpreter_is_told_to_name_one(subject, monkeypatch, name, value):
-    monkeypatch.setattr(sys, name, value, raising=False)
-    with pytest.raises(WorkerCrashError, match="python="):
-        await subject(max_restarts=0).ready()
-
-
 @cold
 @pytest.mark.parametrize("start", ["Executor(1).run(int)", "asyncio.run(Pool(size=1).ready())"])
 async def test_a_module_that_starts_a_pool_on_import_gets_one_error(subject, tmp_path, start):
