@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextvars import ContextVar
 
-from . import _segments
+from . import _os, _segments
 from ._reducers import Reducers
 from ._shared_buffer import Descriptor, SharedBuffer
 
@@ -35,19 +35,11 @@ class Parcel:
 
     def __init__(self, stream: list[Any], arrays: list[Any], shared: list[SharedBuffer]) -> None:
         self.pieces = [p.raw() if hasattr(p, "raw") else memoryview(p) for p in arrays + stream]
-        self._arrays = len(arrays)
+        self.arrays = [len(piece) for piece in self.pieces[: len(arrays)]]  # Their sizes.
         self.size = sum(map(len, self.pieces))
         self.fits_mailbox = self.size < LARGE and not shared
         self.shared = shared
-        self._files = [buffer._prepare_to_send() for buffer in shared] if shared else []
-
-    def store(self, segments: _segments.Segments) -> tuple[bytes, list[Descriptor]]:
-        """Copy into a segment. Returns the frame's body and the files to send beside it."""
-        sizes = (self.size, *map(len, self.pieces[: self._arrays]))
-        return b"".join(size.to_bytes(8) for size in sizes), [
-            segments.store(self.pieces, self.size),
-            *self._files,
-        ]
+        self.files = [buffer._prepare_to_send() for buffer in shared] if shared else []
 
     def leave(self, send: Callable[[], None]) -> None:
         """Buffers that it moves detach once `send` has succeeded."""
@@ -59,42 +51,69 @@ class Parcel:
 
 
 class Delivery:
-    """A parcel that has arrived, in a frame which said that `expected` files came with it."""
+    """A parcel that has arrived. It has `content`, a `segment` that holds that, or a `problem`."""
 
-    def __init__(
-        self, body: bytes, files: list[Descriptor], expected: int, landing: Landing
-    ) -> None:
-        self.size = int.from_bytes(body[:8])
-        self._arrays = [int.from_bytes(body[at : at + 8]) for at in range(8, len(body), 8)]
+    def __init__(self, size: int, arrays: list[int], landing: Landing) -> None:
+        self.size = size
+        self.content: memoryview | None = None
+        self.segment: memoryview | None = None
+        self.problem = "the message has been read already"
+        self.files: list[Descriptor] = []  # Those of its shared buffers.
+        self._arrays = arrays
         self._landing = landing
         self._pid = os.getpid()
-        self._files = files
-        self._complete = len(files) == expected
 
     def load(self) -> Any:
-        files, self._files = self._files, []
-        token = _attachments.set(files)
+        token = _attachments.set(self.files)
         try:
-            if not self._complete:
-                raise OSError("the process has run out of file descriptors")
-            reader = _segments.SegmentReader(files[0], self.size)
+            if self.segment is not None:
+                self.content = _segments.message_in(self.segment, self.size)
+            if self.content is None:
+                raise OSError(self.problem)
+            if self.size < LARGE and not self._arrays:
+                return loads(self.content)
+            reader = _Reader(self)
             return load(reader, buffers=[self._read_array(reader, n) for n in self._arrays])
         finally:
             _attachments.reset(token)
-            self._release(files)
+            self.discard()
 
-    def _read_array(self, reader: _segments.SegmentReader, size: int) -> memoryview:
-        if not _OUT_OF_BAND <= size <= reader.remaining:
+    def _read_array(self, reader: _Reader, size: int) -> memoryview:
+        if not _OUT_OF_BAND <= size <= self.size - reader.offset:
             raise EOFError("an array does not fit its message")
-        return self._landing.read(reader, size)
+        reader.readinto(array := self._landing.allocate(size))
+        return array
 
     def discard(self) -> None:
-        files, self._files = self._files, []
-        self._release(files)
+        if self.segment is not None and self._pid == os.getpid():  # As for a `Letter`.
+            _segments.release(self.segment)
+        self.content, self.segment, self.files = None, None, []
 
-    def _release(self, files: list[Descriptor]) -> None:
-        if self._pid == os.getpid():  # As for a `Letter`.
-            _segments.release(files)
+
+class _Reader:
+    """A delivery as a file for `pickle.load`, which then fills large buffers without the GIL."""
+
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery  # Not its content, which a traceback would then keep mapped.
+        self.offset = 0
+
+    def _take(self, size: int) -> memoryview:
+        assert self._delivery.content is not None
+        piece = self._delivery.content[self.offset : self.offset + size]
+        self.offset += len(piece)
+        return piece
+
+    def read(self, size: int) -> bytes:
+        return bytes(self._take(size))
+
+    def readinto(self, view: memoryview) -> int:
+        piece = self._take(len(view))
+        _os.prefer_huge_pages(view)
+        _os.copy(piece, view[: len(piece)])
+        return len(piece)
+
+    def readline(self) -> bytes:
+        raise OSError("protocol 5 has no lines")
 
 
 class _Pickler(Pickler):
@@ -138,7 +157,7 @@ class _Pickler(Pickler):
         if len(self.shared) == MAX_SHARED_BUFFERS:
             raise ValueError(f"one message can carry {MAX_SHARED_BUFFERS} SharedBuffers at most")
         self.shared.append(buffer)
-        return _attached, (len(self.shared), buffer.nbytes)
+        return _attached, (len(self.shared) - 1, buffer.nbytes)
 
 
 def _attached(index: int, nbytes: int) -> SharedBuffer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections import deque
 from dataclasses import replace
 from itertools import islice
@@ -12,22 +13,25 @@ from typing import TYPE_CHECKING, Any, cast
 from . import _wire
 from ._call import Call
 from ._codec import LARGE, Delivery, Parcel, dumps, loads
-from ._errors import SerializationError
+from ._endpoint import IN_SEGMENT, Endpoint
+from ._errors import PoolError, SerializationError
 from ._exceptions import Report
 from ._launcher import Death, Link
-from ._mailbox import Letter, Mailbox
 from ._options import MAX_CONCURRENCY
 from ._packing import Copies
 from ._records import Slot
-from ._segments import release
 from ._stacks import format_stack
 from ._wire import TICKET, frame
 from .events import ErrorInfo, Outcome
 
 if TYPE_CHECKING:
     from ._driver import Driver
+    from ._mailbox import Letter
+    from ._segments import Segment
 
 _MAX_SILENT_CHECKS = 10
+_ANSWERS = (_wire.RESULT, _wire.ERROR, _wire.ITEM)
+_log = logging.getLogger("glasspool")
 
 
 class Message:
@@ -69,10 +73,15 @@ class Connection:
         self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
         self._start_error: str | None = None
         self._segment_size = 0  # Of the one that the worker keeps.
-        self._was_sent_segments = False
-        self._mailbox: Mailbox | None = None
-        self._broken = False
+        self._needs_trim = False  # Whether the worker may be keeping memory for reuse.
+        self._broken = self._output_ended = False
+        self._heard = False  # Whether bytes have come since `stalled` was last asked.
         self._silent_checks = 0
+
+    @functools.cached_property
+    def endpoint(self) -> Endpoint:
+        transfers = self._driver.transfers
+        return Endpoint(self.link, transfers.segments, transfers.landing)
 
     # To the worker
 
@@ -84,72 +93,65 @@ class Connection:
         self.link.control(frame(kind, task_id, a=amount))
 
     def send_parcel(self, call: Call, parcel: Parcel) -> None:
-        if self._post(call, parcel):
-            return
+        self._note_parcel()
+        endpoint, transfers = self.endpoint, self._driver.transfers
         under_way = call.id in self._copying
         self._copying[call.id] = True
-        if not under_way:
-            store = functools.partial(parcel.store, self._driver.transfers.segments)
-            then = functools.partial(self._stored, call, parcel)
-            self._driver.transfers.copy(store, then, threaded=parcel.size >= LARGE)
+        if under_way:
+            return
+        then = functools.partial(self._stored, call, parcel)
+        if parcel.size >= LARGE:
+            transfers.store(functools.partial(endpoint.store, parcel), then)
+            return
+        try:
+            sent = endpoint.post(parcel) or endpoint.hand_over(parcel, endpoint.store(parcel))
+        except Exception as error:
+            # Later, since the scheduler is in the middle of sending the task.
+            transfers.sequels.append(functools.partial(then, error))
+        else:
+            del self._copying[call.id]
+            self.send(call, *sent)
 
-    def send(self, call: Call, body: bytes, fds: int) -> None:
+    def send(self, call: Call, body: bytes, route: int) -> None:
         if call.needs is not None and (update := self._copies.update(call.needs)):
             self._frames.append(frame(_wire.VARIABLES, 0, update))
         self._tickets.append(TICKET.pack(call.id, call.start_by))
-        self._frames.append(frame(call.kind, call.id, body, fds))
+        self._frames.append(frame(call.kind, call.id, body, route))
         self._driver.unflushed[self] = None
 
-    def _post(self, call: Call, parcel: Parcel) -> bool:
-        if call.id in self._copying:
-            return False
-        try:
-            if not (parcel.fits_mailbox and self._open_mailbox().post(parcel.pieces, parcel.size)):
-                return False
-        except OSError:
-            return False
-        self.send(call, b"", _wire.IN_MAILBOX)
-        return True
-
-    def _open_mailbox(self) -> Mailbox:
-        self._driver.transfers.note_use()
-        if self._mailbox is None:
-            self._mailbox = self.link.mailbox()
-        return self._mailbox
-
-    def _stored(self, call: Call, parcel: Parcel, stored: Any) -> None:
-        wanted = self._copying.pop(call.id)
+    def _stored(self, call: Call, parcel: Parcel, stored: Segment | BaseException | None) -> None:
+        if not self._copying.pop(call.id):
+            if stored is not None and not isinstance(stored, BaseException):
+                stored.length = 0
+            return
         try:
             if isinstance(stored, BaseException):
                 raise stored
-            body, files = stored
-            if not wanted:
-                release(files)
-                return
-            parcel.leave(lambda: self.link.send_files(files))
+            sent = self.endpoint.hand_over(parcel, stored)
         except Exception as error:
-            if wanted:
-                failure = SerializationError.about("argument", "put in shared memory", error)
-                now = monotonic()
-                self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, now)
-            return
-        self._was_sent_segments = True
-        self.send(call, body, len(files))
+            failure = SerializationError.about("argument", "put in shared memory", error)
+            self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, monotonic())
+        else:
+            self._note_parcel()
+            self.send(call, *sent)
+
+    def _note_parcel(self) -> None:
+        self._needs_trim = True
+        self._driver.transfers.note_use()
 
     @property
     def shared_bytes(self) -> int:
-        mailbox = self._mailbox
-        return self._segment_size + (mailbox.nbytes if mailbox else 0)
+        return self._segment_size + self.endpoint.mailbox_bytes
 
     def trim(self) -> bool:
         """Give back memory that is kept for reuse. False if some may be in use, and so stays."""
-        if self._segment_size or self._was_sent_segments:
+        if self._needs_trim:
+            if not self.slot.tasks:
+                self.endpoint.retire_mailboxes()
             self._segment_size = 0
-            self._was_sent_segments = self._was_sent_segments and bool(self.slot.tasks)
+            self._needs_trim = bool(self.slot.tasks or self.endpoint.mailbox_bytes)
             self.control(_wire.TRIM)
-        if self._mailbox is not None and not self.slot.tasks:
-            self._mailbox.trim()
-        return not (self.shared_bytes or self._was_sent_segments)
+        return not self._needs_trim
 
     def flush(self, settings: object, path: list[str]) -> None:
         frames = self._frames
@@ -190,14 +192,16 @@ class Connection:
         slot, done, now = self.slot, self._scheduler.done, monotonic()
         tasks = cast("dict[int, Call]", slot.tasks)
         frames = self._decoder.feed(data)
-        self._silent_checks = 0
-        try:
-            for message in frames:
-                kind, fds, task_id, ended, duration, cpu, body = message
-                if kind != _wire.RESULT or fds or len(body) >= LARGE:
+        self._silent_checks, self._heard = 0, True
+        for message in frames:
+            if self._broken:
+                break
+            kind, route, task_id, ended, duration, cpu, body = message
+            call = tasks.get(task_id)
+            try:
+                if kind != _wire.RESULT or route or call is None or len(body) >= LARGE:
                     self._handle(message, now)
                     continue
-                call = tasks[task_id]
                 call.cpu = cpu
                 try:
                     value = loads(body) if call.outcome is None else None
@@ -208,11 +212,45 @@ class Connection:
                     done(slot, call, "error", failure, ended, duration, now)
                 else:
                     done(slot, call, "ok", value, ended, duration, now)
-            if self._decoder.garbled:
-                raise _wire.WireError("not a frame")
-        except Exception as error:
-            self._garbled(repr(error))
+            except _wire.WireError as error:
+                self._garbled(str(error))
+            except Exception as error:
+                self._failed_to_handle(message, call, error)
+        if self._decoder.garbled and not self._broken:
+            self._garbled("not a frame")
         self._driver.settle(burst=len(frames) > 1)
+
+    def _failed_to_handle(self, message: _wire.Frame, call: Call | None, error: Exception) -> None:
+        """The frame was sound, so the fault is the pool's, and later frames can still be read."""
+        kind, _, _, ended, duration, _, _ = message
+        slot, scheduler, now = self.slot, self._scheduler, monotonic()
+        detail = f"the pool failed to handle a message from worker {slot.index}: {error!r}"
+        _log.error("%s", detail[0].upper() + detail[1:], exc_info=error)
+        if kind not in _ANSWERS and kind != _wire.READY:
+            return  # It only reported on a task, which goes on.
+        if call is not None and not self._broken:
+            failure = PoolError(f"Task {call.name!r} has no result, because {detail}")
+            failure.__cause__ = error
+            try:
+                if kind == _wire.ITEM:
+                    scheduler.cancel(call, now, failure)
+                    return
+                if call.id in slot.tasks:
+                    scheduler.done(slot, call, "error", failure, ended, duration, now)
+                    return
+            except Exception:
+                _log.exception("The pool could not end the task either")
+            scheduler.finish(call, "error", failure, now)
+        # The pool no longer knows what this worker is doing.
+        scheduler.condemn(slot, Death("killed", signal="SIGKILL", detail=detail), now)
+
+    def output_ended(self) -> None:
+        self._output_ended = True
+
+    def stalled(self) -> bool:
+        """Whether the worker's output has ended, or has stood in mid-frame since the last call."""
+        heard, self._heard = self._heard, False
+        return not self._broken and (self._output_ended or (self._decoder.mid_frame and not heard))
 
     def check_for_silence(self) -> None:
         """A worker writes each frame in one call, so one that stays half written is garbage."""
@@ -230,13 +268,13 @@ class Connection:
         self._scheduler.condemn(self.slot, fault, monotonic())
 
     def _handle(self, message: _wire.Frame, now: float) -> None:
-        kind, fds, task_id, a, duration, cpu, body = message
+        kind, route, task_id, a, duration, cpu, body = message
         slot, driver = self.slot, self._driver
         tasks = cast("dict[int, Call]", slot.tasks)
         if kind == _wire.ITEM:
-            tasks[task_id].add_item(self._message(body, fds), a)
+            tasks[task_id].add_item(self._message(body, route), a)
         elif kind == _wire.RESULT:
-            call, result = tasks[task_id], self._message(body, fds)
+            call, result = tasks[task_id], self._message(body, route)
             call.cpu = cpu
             here = call.outcome is None and result.size < LARGE
             outcome, value = result.load() if here else (None, None)
@@ -272,18 +310,18 @@ class Connection:
         else:
             raise _wire.WireError(f"unknown kind {kind}")
 
-    def _message(self, body: bytes, fds: int) -> Message:
-        if not fds:
+    def _message(self, body: bytes, route: int) -> Message:
+        if not route:
             return Message(body)
-        if fds == _wire.IN_MAILBOX:
-            try:
-                return Message(self._open_mailbox().collect())
-            except OSError:  # Mapping it takes a descriptor. Without one, only this call fails.
-                return Message(Delivery(body, [], fds, self._driver.transfers.landing))
-        delivery = Delivery(body, self.link.receive_files(fds), fds, self._driver.transfers.landing)
-        self._segment_size = max(self._segment_size, delivery.size)
-        self._driver.transfers.note_use()
-        return Message(delivery)
+        try:
+            source = self.endpoint.receive(body, route)
+        except Exception:
+            self._broken = True  # Its files may be unread, and would pass for the next message's.
+            raise
+        self._note_parcel()
+        if route == IN_SEGMENT:
+            self._segment_size = max(self._segment_size, source.size)
+        return Message(source)
 
     def _loaded(self, call: Call, loaded: Any) -> None:
         if isinstance(loaded, BaseException):
@@ -299,7 +337,7 @@ class Connection:
         self._driver.settle()
 
     def exited(self, death: Death) -> None:
-        self._mailbox = None
+        self.endpoint.retire_mailboxes()
         if self._start_error:
             lines = self._start_error.splitlines()
             summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])

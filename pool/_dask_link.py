@@ -87,10 +87,7 @@ class DaskLink:
         self._over = True
         self._session.abandon()
 
-    def mailbox(self) -> NoReturn:
-        raise OSError("memory cannot be shared with another machine")
-
-    def send_files(self, files: list[Descriptor]) -> NoReturn:
+    def send_files(self, files: list[Descriptor], required: bool = True) -> NoReturn:
         raise OSError("descriptors cannot cross to another machine")
 
     def receive_files(self, count: int) -> NoReturn:
@@ -124,6 +121,8 @@ class DaskLink:
                 self._memory = args[0]
             elif name == "spawned":
                 self._sink.spawned(args[0], self._session.address)
+            elif name == "output_ended":
+                self._sink.output_ended()
             elif name == "dumped":
                 self._sink.dumped(*args)
             elif name == "displaced":

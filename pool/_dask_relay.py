@@ -123,6 +123,9 @@ class Relay:
         self.channel.send_data(data)
         self._loop.pause_reading(self.channel.congested)
 
+    def output_ended(self) -> None:
+        self.channel.send("output_ended")
+
     def dumped(self, stack: str | None) -> None:
         self.channel.send("dumped", stack)
 

@@ -1,7 +1,7 @@
 """Receives large arrays into private memory.
 
 Setting up pages costs more than the copy does. So memory is used again once nothing refers to the
-array that was in it, and the segments that arrays come from stay mapped.
+array that was in it, and the segments that messages come in stay mapped.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import os
 from _thread import allocate_lock
 
 from . import _os
+from ._segments import MAX_KEPT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,29 +18,20 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ._segments import SegmentReader
-
 
 class Landing:
-    """Keeps at most `count` of each, and `limit` bytes."""
+    """Keeps the memory of at most `count` arrays, and `limit` bytes of arrays and of segments."""
 
     def __init__(self, count: int, limit: int = 256 << 20) -> None:
         self._count = count
         self._limit = limit if count else 0
         self._lock = allocate_lock()
         self._targets: dict[Callable[[], object], mmap.mmap] = {}
-        self._sources: dict[tuple[int, int], mmap.mmap] = {}
+        self._sources: dict[tuple[int, int, int], mmap.mmap] = {}
 
-    def read(self, reader: SegmentReader, size: int) -> memoryview:
+    def allocate(self, size: int) -> memoryview:
         with self._lock:
-            target, source = self._allocate(size), self._map(reader.segment.fd)
-        if source is None:
-            reader.readinto(target)
-        else:
-            _os.prefer_huge_pages(target)
-            _os.copy(memoryview(source)[reader.offset :], target)
-            reader.offset += size
-        return target
+            return self._allocate(size)
 
     def _allocate(self, size: int) -> memoryview:
         import ctypes
@@ -52,24 +44,28 @@ class Landing:
         memory = targets.pop(free[0]) if free else mmap.mmap(-1, padded, mmap.MAP_PRIVATE)
         exporter = (ctypes.c_char * padded).from_buffer(memory)
         # The bound method, since a reference would hash as the exporter does, which is not at all.
-        self._keep(targets, weakref.ref(exporter).__call__, memory)
+        self._keep(targets, weakref.ref(exporter).__call__, memory, self._count)
         return memoryview(exporter).cast("B")[:size]
 
-    def _map(self, fd: int) -> mmap.mmap | None:
+    def map(self, fd: int) -> memoryview:
+        """The whole of a segment, whose descriptor may then be closed."""
         status = os.fstat(fd)
+        # macOS gives all shared memory the same inode number.
         if not _os.LINUX or status.st_size > self._limit:
-            return None
-        key = status.st_ino, status.st_size
-        mapping = self._sources.pop(key, None) or _os.map_populated(fd, status.st_size)
-        self._keep(self._sources, key, mapping)
-        return mapping
+            return memoryview(_os.map_shared(fd, status.st_size))
+        key = status.st_dev, status.st_ino, status.st_size
+        with self._lock:
+            mapping = self._sources.pop(key, None) or _os.map_shared(fd, status.st_size)
+            self._keep(self._sources, key, mapping, max(self._count, MAX_KEPT))
+            return memoryview(mapping)
 
-    def _keep(self, kept: dict[Any, mmap.mmap], key: object, memory: mmap.mmap) -> None:
+    def _keep(self, kept: dict[Any, mmap.mmap], key: object, memory: mmap.mmap, count: int) -> None:
         kept[key] = memory
-        while len(kept) > self._count or sum(map(len, kept.values())) > self._limit:
+        while len(kept) > count or sum(map(len, kept.values())) > self._limit:
             del kept[next(iter(kept))]
 
     def trim(self) -> None:
         with self._lock:
-            self._targets.clear()
-            self._sources.clear()
+            for kept in (self._targets, self._sources):
+                while kept:
+                    _os.unmap(kept.popitem()[1])

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from ._loop import Loop
-    from ._mailbox import Mailbox
     from ._shared_buffer import Descriptor
     from .events import CrashCause
 
@@ -25,6 +24,7 @@ class WorkerSpec:
     python_args: tuple[str, ...] | None = None
     memory_limit: int | None = None
     neighbours: int = 1
+    inherited_fds: tuple[int, ...] = ()  # Open in a local worker under the same numbers.
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ class Sink(Protocol):
 
     def received(self, data: bytes) -> None:
         """The worker wrote this."""
+
+    def output_ended(self) -> None:
+        """The worker can write no more: it is exiting, or a task has closed its pipe."""
 
     def dumped(self, stack: str | None) -> None:
         """The answer to `Link.dump`."""
@@ -91,11 +94,12 @@ class Link(Protocol):
     def abandon(self) -> None:
         """Kill, and free everything without the loop. The sink hears no more. May block briefly."""
 
-    def mailbox(self) -> Mailbox:
-        """Map the memory that is shared with the worker. Local links only."""
+    def send_files(self, files: list[Descriptor], required: bool = True) -> None:
+        """Pass descriptors ahead of their frame. Local links only.
 
-    def send_files(self, files: list[Descriptor]) -> None:
-        """Pass descriptors ahead of their frame. Local links only."""
+        If the worker has too many unread, they wait for their turn. Those that are not `required`
+        raise `OSError` instead.
+        """
 
     def receive_files(self, count: int) -> list[Descriptor]:
         """Take the descriptors that came ahead of a frame. Local links only."""

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import errno
 import os
-import socket
 import sys
-import threading
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from . import _fds, _mailbox, _os
+from . import _fds, _os
 from ._errors import PoolError
 from ._launcher import Death, Sink, WorkerSpec
 from ._loop import Callback, Loop, nothing
+from ._pipes import Pipes, fork_lock
 from ._stacks import format_dump
 from ._wire import TICKET
 
 if TYPE_CHECKING:
+    from ._process import WorkerProcess
     from ._shared_buffer import Descriptor
 
 _DUMP_POLL = 0.01
+_SEND_AGAIN = 0.002
+# Ways in which Linux and macOS say that too many descriptors have been sent and not yet received.
+_NO_ROOM = {errno.EAGAIN, errno.ETOOMANYREFS, errno.ENOBUFS, errno.EMSGSIZE}
+# Until a worker is spawned, the pool holds the worker's descriptors as well as its own.
+_MAX_SPAWNING = 4
+
 _links: set[LocalLink] = set()
-# Held while descriptors are opened or closed, so that a fork knows exactly which are ours.
-_fork_lock = threading.RLock()
+_unspawned: dict[Loop, list[LocalLink]] = {}  # Only the first few of each loop have descriptors.
 
 
 class LocalLauncher:
@@ -31,6 +39,11 @@ class LocalLauncher:
         return max(1, int(_os.usable_cpus()) - 1)
 
     def launch(self, spec: WorkerSpec, loop: Loop, sink: Sink) -> LocalLink:
+        if spec.memory_limit is not None and not _os.can_measure_memory():
+            raise PoolError(
+                "memory_limit needs /proc to measure a worker's memory; mount it, or leave "
+                "memory_limit out and set a limit on the container"
+            )
         return LocalLink(spec, loop, sink)
 
 
@@ -40,36 +53,42 @@ def require_posix() -> None:
 
 
 class _Writer:
-    """The writing end of a pipe, which never blocks."""
+    """Writes to a worker without ever blocking. Holds everything back until it is opened."""
 
-    def __init__(self, fd: int, loop: Loop) -> None:
-        self._fd = fd
+    _fd: int
+    _send: Callable[[bytes | bytearray], int]
+
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._pending = bytearray()
         self._held = True
         self._watching = False
+
+    def open(self, fd: int, send: Callable[[bytes | bytearray], int]) -> None:
+        self._fd, self._send = fd, send
+        self._release()
 
     def write(self, data: bytes) -> None:
         if self._held:
             self._pending += data
             return
         try:
-            done = os.write(self._fd, data)
+            done = self._send(data)
         except BlockingIOError:
             done = 0
         if done < len(data):
             self._pending += memoryview(data)[done:]
             self._held = self._watching = True
-            self._loop.watch(self._fd, self.release, write=True)
+            self._loop.watch(self._fd, self._release, write=True)
 
-    def release(self) -> None:
+    def _release(self) -> None:
         try:
             while self._pending:
-                del self._pending[: os.write(self._fd, self._pending)]
+                del self._pending[: self._send(self._pending)]
         except BlockingIOError:
             if not self._watching:
                 self._watching = True
-                self._loop.watch(self._fd, self.release, write=True)
+                self._loop.watch(self._fd, self._release, write=True)
             return
         self.stop()
         self._held = False
@@ -86,90 +105,83 @@ class _Writer:
 
 
 class LocalLink:
-    """The pool's ends of a worker's pipes."""
+    """One worker, through the pool's ends of its pipes."""
 
     def __init__(self, spec: WorkerSpec, loop: Loop, sink: Sink) -> None:
-        from ._process import WorkerProcess
-
+        self._spec = spec
         self._loop = loop
         self._sink = sink
-        self._fds: set[int] = set()
-        self._sockets: list[socket.socket] = []
-        self._reading = self._closed = False
-        self._dump_offset = 0
+        self._pipes = Pipes()
+        self._process: WorkerProcess | None = None  # Until it is this worker's turn to be spawned.
+        self._tasks, self._control = _Writer(loop), _Writer(loop)
+        self._unsent_files: deque[list[Descriptor]] = deque()
+        self._reading = self._closed = self._given_up = False
         self._cancel_dump: Callback = nothing
-        self._cancel_kill: Callback = nothing
+        self._cancel_send: Callback = nothing
+        line = _unspawned.setdefault(loop, [])
+        line.append(self)
+        _links.add(self)
+        if len(line) <= _MAX_SPAWNING:
+            self._spawn()
+
+    def _spawn(self) -> None:
+        loop, pipes = self._loop, self._pipes
         try:
-            with _fork_lock:
-                theirs, lifeline = self._open()
+            from ._process import WorkerProcess
+
+            with fork_lock:
+                pipes.open()
                 self._process = WorkerProcess(
-                    spec,
-                    theirs,
-                    lifeline,
+                    self._spec,
+                    pipes.theirs,
+                    pipes.lifeline,
                     on_spawn=lambda: loop.call_from_thread(self._spawned),
                     on_exit=lambda: loop.call_from_thread(self._exited),
                 )
-                _links.add(self)
-        except BaseException:
-            self.close_files()
-            raise
+        except Exception as error:
+            pipes.close()
+            self._end_unspawned(Death("start-failed", detail=f"it could not be launched: {error}"))
 
-    def _open(self) -> tuple[list[int], int]:
-        def pipe(*nonblocking: int) -> list[int]:
-            ends = self._adopt(*os.pipe())
-            for end in nonblocking:
-                os.set_blocking(ends[end], False)
-            return ends
+    def _end_unspawned(self, death: Death) -> None:
+        self._given_up = True
+        self._loop.call_soon(lambda: self._end(death))
 
-        tasks, tasks_out = pipe(1)
-        self._results, results = pipe(0)
-        self._tickets_in, self._tickets_out = pipe(0, 1)
-        control, control_out = pipe(1)
-        lifeline, _ = pipe()
-        (self._dump,) = self._adopt(_os.anonymous_file())
-        (self._mailbox,) = self._adopt(_os.anonymous_file())
-        _mailbox.prepare(self._mailbox)
-        ours, files = self._adopt(*(end.detach() for end in socket.socketpair()))
-        self._sockets.append(socket.socket(fileno=ours))
-        self._fds.remove(ours)
-        self._sockets[0].setblocking(False)
-        # The worker's reading ends stay open here too: writing to a dead worker would otherwise
-        # raise SIGPIPE, which ends a program that has restored the signal's default action.
-        self._not_ours = {results, lifeline}
-        self._tasks = _Writer(tasks_out, self._loop)
-        self._control = _Writer(control_out, self._loop)
-        theirs = [tasks, results, self._tickets_in, control, files, self._dump, self._mailbox]
-        return theirs, lifeline
+    def _leave_line(self) -> None:
+        line = _unspawned.get(self._loop, [])
+        if self in line:
+            had_a_turn = line.index(self) < _MAX_SPAWNING
+            line.remove(self)
+            if not line:
+                del _unspawned[self._loop]
+            elif had_a_turn and len(line) >= _MAX_SPAWNING:
+                self._loop.call_soon(line[_MAX_SPAWNING - 1]._take_turn)
 
-    def _adopt(self, *fds: int) -> list[int]:
-        """In a daemon that has closed stdio, these may have its numbers, and so are moved."""
-        import fcntl
-
-        self._fds.update(fds)
-        moved = []
-        for fd in fds:
-            moved.append(fd if fd > 2 else fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3))
-            self._fds.add(moved[-1])
-        self._close({*fds} - {*moved})
-        return moved
+    def _take_turn(self) -> None:
+        if not (self._closed or self._given_up):
+            self._spawn()
 
     def _spawned(self) -> None:
         if self._closed:
             return
-        self._close(self._not_ours)
+        assert self._process is not None
+        pipes = self._pipes
+        pipes.close_theirs()
+        self._leave_line()
         self._sink.spawned(self._process.pid)
         self._reading = True
-        self._loop.watch(self._results, self.poll)
+        self._loop.watch(pipes.results, self.poll)
         # Not before now: a worker does nothing until told, so it cannot outrun its watchdog.
-        self._tasks.release()
-        self._control.release()
+        self._send_unsent_files()
+        self._tasks.open(*pipes.tasks)
+        self._control.open(*pipes.control)
 
     def send(self, tickets: bytes, frames: bytes) -> None:
         if self._closed:
             return
-        self._process.watch_memory()
+        if self._process is not None:
+            self._process.watch_memory()
         if tickets:
-            os.write(self._tickets_out, tickets)
+            os.write(self._pipes.tickets_out, tickets)
         self._tasks.write(frames)
 
     def control(self, frames: bytes) -> None:
@@ -177,7 +189,7 @@ class LocalLink:
 
     def recall(self) -> bytes:
         try:
-            return os.read(self._tickets_in, 65536) if self._fds else b""
+            return os.read(self._pipes.tickets_in, 65536) if self._pipes.is_open else b""
         except BlockingIOError:
             return b""
 
@@ -185,130 +197,160 @@ class LocalLink:
         import fcntl
         import termios
 
-        if self._closed:
+        if self._closed or not self._pipes.is_open:
             return 0
-        waiting = fcntl.ioctl(self._tickets_in, termios.FIONREAD, bytes(4))
+        waiting = fcntl.ioctl(self._pipes.tickets_in, termios.FIONREAD, bytes(4))
         return int.from_bytes(waiting, sys.byteorder) // TICKET.size
 
     def poll(self) -> bool:
         if not self._reading:
             return False
         try:
-            data = os.read(self._results, 65536)
+            data = os.read(self._pipes.results, 65536)
         except BlockingIOError:
             return False
         if data:
             self._sink.received(data)
             return True
         self._stop_reading()
-        # Most likely it is exiting. If a task closed the pipe instead, it is of no more use.
-        self._cancel_kill = self._loop.call_later(2, self.kill)
+        self._sink.output_ended()
         return False
 
     def dump(self) -> None:
-        self._process.request_dump()
+        if self._process is not None:
+            self._process.request_dump()
         self._cancel_dump()
-        self._await_dump(self._dump_offset, tries=25)
+        self._await_dump(0, tries=25)
 
     def _await_dump(self, size: int, tries: int) -> None:
-        """Nothing marks a dump's end, so wait until the file has stopped growing."""
-        now = os.fstat(self._dump).st_size
-        if now == size > self._dump_offset or not tries:
+        """Nothing marks a dump's end, so wait until it has stopped growing."""
+        now = self._pipes.dump_size()
+        if now == size > 0 or not tries:
             self._sink.dumped(self._read_dump())
         else:
             again = lambda: self._await_dump(now, tries - 1)  # noqa: E731
             self._cancel_dump = self._loop.call_later(_DUMP_POLL, again)
 
     def _read_dump(self) -> str | None:
-        data = os.pread(self._dump, 1 << 20, self._dump_offset)
-        self._dump_offset += len(data)
+        data = self._pipes.read_dump()
         return format_dump(data.decode(errors="replace")) if data else None
 
     def memory(self) -> int:
-        return self._process.memory()
+        return self._process.memory() if self._process else 0
 
     def rest(self) -> None:
-        self._process.rest()
+        if self._process is not None:
+            self._process.rest()
 
     def kill(self) -> None:
-        self._process.kill()
+        if self._process is None:
+            self._end_unspawned(Death("signal", signal="SIGKILL"))
+        else:
+            self._process.kill()
 
-    def mailbox(self) -> _mailbox.Mailbox:
-        return _mailbox.Mailbox(self._mailbox, _mailbox.POOL)
+    def send_files(self, files: list[Descriptor], required: bool = True) -> None:
+        if self._closed:
+            return
+        if self._unsent_files or not self._reading or not self._try_to_send(files):
+            if not required:
+                raise BlockingIOError(errno.EAGAIN, "the worker has too many files to receive")
+            self._unsent_files.append(files)
+            if self._reading and len(self._unsent_files) == 1:
+                self._cancel_send = self._loop.call_later(_SEND_AGAIN, self._send_unsent_files)
 
-    def send_files(self, files: list[Descriptor]) -> None:
-        _fds.send(self._sockets[0], files)
+    def _try_to_send(self, files: list[Descriptor]) -> bool:
+        try:
+            _fds.send(self._pipes.files, files)
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                return False
+            # A worker that has died leaves its task's ticket, so the task goes to another.
+            if not _fds.means_closed(error):
+                raise
+        return True
+
+    def _send_unsent_files(self) -> None:
+        """By a timer, since a socket is writable also while the user's quota of files is full."""
+        unsent = self._unsent_files
+        while unsent and not self._closed:
+            if not self._try_to_send(unsent[0]):
+                self._cancel_send = self._loop.call_later(_SEND_AGAIN, self._send_unsent_files)
+                return
+            unsent.popleft()
 
     def receive_files(self, count: int) -> list[Descriptor]:
-        return _fds.receive(self._sockets[0], count)
+        return self._pipes.file_receiver.receive(count)
 
     def _exited(self) -> None:
         if self._closed:
             return
+        assert self._process is not None
         # Bounded: a process that escaped the worker's group could write for ever.
         for _ in range(32):
             if not self.poll():
                 break
-        death: Death = self._process.death(self._read_dump())
+        self._end(self._process.death(self._read_dump()))
+
+    def _end(self, death: Death) -> None:
+        if self._closed:
+            return
         self._detach()
         try:
             self._sink.exited(death)
         finally:
-            self.close_files()
-            self._process.join()
+            self._close_files()
+            if self._process is not None:
+                self._process.join()
 
     def abandon(self) -> None:
         if not self._closed:
             self._detach()
-            self._process.kill()
-            self._process.join()
-            self.close_files()
+            if self._process is not None:
+                self._process.kill()
+                self._process.join()
+            self._close_files()
 
     def _detach(self) -> None:
         self._closed = True
+        self._leave_line()
         self._stop_reading()
         self._tasks.stop()
         self._control.stop()
         self._cancel_dump()
-        self._cancel_kill()
+        self._cancel_send()
 
     def _stop_reading(self) -> None:
         if self._reading:
             self._reading = False
-            self._loop.unwatch(self._results)
-
-    def _close(self, fds: set[int]) -> None:
-        with _fork_lock:
-            self._fds = self._fds - fds
-            for fd in fds:
-                os.close(fd)
+            self._loop.unwatch(self._pipes.results)
 
     def disown(self) -> None:
         """In a fork. The loop is left alone, since the kernel shares its state with the parent."""
         self._closed, self._reading = True, False
         self._tasks.disown()
         self._control.disown()
-        self._process.disown()
-        self.close_files()
+        if self._process is not None:
+            self._process.disown()
+        self._close_files()
 
-    def close_files(self) -> None:
-        with _fork_lock:
+    def _close_files(self) -> None:
+        with fork_lock:
             _links.discard(self)
-            self._close(self._fds)
-            for channel in self._sockets:
-                channel.close()
+            self._unsent_files.clear()
+            self._pipes.close()
 
 
 def _disown_after_fork() -> None:
-    """A fork that kept a lifeline open would keep the workers alive after their owner's death."""
+    """A fork that kept the lifeline open would keep the workers alive after their owner's death."""
     for link in list(_links):
         link.disown()
-    _fork_lock.release()
+    _unspawned.clear()
+    fork_lock.release()
 
 
 if sys.platform != "win32":
     os.register_at_fork(
-        before=_fork_lock.acquire,
-        after_in_parent=_fork_lock.release,
+        before=fork_lock.acquire,
+        after_in_parent=fork_lock.release,
         after_in_child=_disown_after_fork,
     )

@@ -1,35 +1,28 @@
-"""Shared memory between a pool and one worker, for one medium message each way at a time.
+"""Shared memory that carries one medium message at a time, from one process to one other.
 
-Both sides keep it mapped, so a message costs two copies and no system call. A box's header says
-how long its message is; the receiver sets that to zero when it has finished reading.
+Both keep it mapped, and neither keeps its descriptor. A message costs two copies and no system
+call. The header says how long the message is; the receiver sets that to zero when it has read it.
 """
 
 from __future__ import annotations
 
-import mmap
 import os
 
-from ._codec import LARGE, loads
+from . import _os
+from ._codec import loads
+from ._shared_buffer import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-POOL, WORKER = 0, 1
-
 _HEADER = 64
-_BOX = _HEADER + LARGE
-_LENGTH, _BACKED = 0, 1
-
-
-def prepare(fd: int) -> None:
-    """Size the file, or empty it. Only the pages that get used take memory."""
-    os.ftruncate(fd, 0)
-    os.ftruncate(fd, 2 * _BOX)
+_LENGTH, _OPENED, _RETIRED = range(3)
+_SMALLEST = 64 << 10
 
 
 class Letter:
-    """A message that is still in its box."""
+    """A message that is still in its mailbox."""
 
     def __init__(self, header: memoryview, data: memoryview) -> None:
         self.size = header[_LENGTH]
@@ -51,29 +44,31 @@ class Letter:
 
 
 class Mailbox:
-    """One side's view. Calls to `post` must not overlap."""
+    def __init__(self, file: Descriptor) -> None:
+        self._memory = _os.map_shared(file.fd, os.fstat(file.fd).st_size)
+        self._header = memoryview(self._memory)[:_HEADER].cast("q")
+        self._data = memoryview(self._memory)[_HEADER:]
+        self.capacity = len(self._data)
 
-    def __init__(self, fd: int, side: int) -> None:
-        self._fd = fd
-        self._side = side
-        memory = memoryview(mmap.mmap(fd, 2 * _BOX))
-        boxes = memory[:_BOX], memory[_BOX:]
-        self._headers = [box[:_HEADER].cast("q") for box in boxes]
-        self._data = [box[_HEADER:] for box in boxes]
-        self.nbytes = 0
+    @classmethod
+    def create(cls, size: int) -> tuple[Mailbox, Descriptor]:
+        """For the sender, with the file to pass to the receiver."""
+        capacity = max(_SMALLEST, 1 << (size - 1).bit_length())
+        file = Descriptor(_os.shared_memory(_HEADER + capacity, reserve=True))
+        return cls(file), file
+
+    @classmethod
+    def open(cls, file: Descriptor) -> Mailbox:
+        """For the receiver. Nothing is posted before this, so a file that is lost loses nothing."""
+        mailbox = cls(file)
+        mailbox._header[_OPENED] = 1
+        return mailbox
 
     def post(self, pieces: list[memoryview], size: int) -> bool:
-        """False if the last message has not been read yet."""
-        header, data = self._headers[self._side], self._data[self._side]
-        if header[_LENGTH]:
+        """False if it cannot take this message now. Calls must not overlap."""
+        header, data = self._header, self._data
+        if size > self.capacity or header[_LENGTH] or header[_RETIRED] or not header[_OPENED]:
             return False
-        if size > header[_BACKED]:
-            # Touching a page for which there is no room would be a bus error, not an exception.
-            start = self._side * _BOX
-            if os.pwrite(self._fd, bytes(_HEADER + size), start) < _HEADER + size:
-                return False
-            header[_BACKED] = size
-            self._measure()
         offset = 0
         for piece in pieces:
             data[offset : offset + len(piece)] = piece
@@ -82,14 +77,27 @@ class Mailbox:
         return True
 
     def collect(self) -> Letter:
-        self._measure()
-        return Letter(self._headers[1 - self._side], self._data[1 - self._side])
+        return Letter(self._header, self._data)
 
-    def _measure(self) -> None:
-        self.nbytes = self._headers[POOL][_BACKED] + self._headers[WORKER][_BACKED]
+    @property
+    def is_empty(self) -> bool:
+        return not self._header[_LENGTH]
 
-    def trim(self) -> None:
-        """Give the memory back, if both boxes are empty. The worker must have no task."""
-        if self.nbytes and not any(header[_LENGTH] for header in self._headers):
-            prepare(self._fd)
-            self.nbytes = 0
+    @property
+    def is_opened(self) -> bool:
+        return bool(self._header[_OPENED])
+
+    @property
+    def is_retired(self) -> bool:
+        return not self.capacity or bool(self._header[_RETIRED])
+
+    def retire(self) -> None:
+        """Tell the other side that nothing more will be posted or collected here."""
+        self._header[_RETIRED] = 1
+
+    def close(self) -> None:
+        if self.capacity:
+            self.capacity = 0
+            self._header.release()
+            self._data.release()
+            _os.unmap(self._memory)

@@ -8,32 +8,134 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import mmap
+    from typing import Any
 
 # The variable lets the routes that macOS takes be tested on Linux.
 LINUX = sys.platform == "linux" and not os.environ.get("GLASSPOOL_PORTABLE")
 
 HUGE_PAGE = 2 << 20
 _MADV_HUGEPAGE = 14
+_MAP_FIXED = 0x10
 _MFD_CLOEXEC = 1
+_GIL_FREE_COPY = 256 << 10  # A shorter copy is over before the GIL could change hands.
+
+_loaded: list[Any] = []
 
 
 def anonymous_file() -> int:
     """A file with no name, which the kernel frees when its last holder is gone."""
-    if LINUX and hasattr(os, "memfd_create"):
-        return os.memfd_create("glasspool")
-    if LINUX:
-        # Builds for an old glibc, such as conda-forge's, lack the function but not the call.
-        import ctypes
+    fd = _memfd()
+    return _temporary_file() if fd is None else fd
 
-        libc = ctypes.CDLL(None, use_errno=True)
-        if hasattr(libc, "memfd_create"):
-            if (fd := int(libc.memfd_create(b"glasspool", _MFD_CLOEXEC))) < 0:
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            return fd
+
+def shared_memory(size: int, reserve: bool = False) -> int:
+    """Zeroed memory with no name. On macOS it can only be mapped: not resized, read or written.
+
+    Touching a page for which there is no room is a bus error. So room is set aside at once if
+    `reserve` asks for it, and always in a file system, which can fill up.
+    """
+    if (fd := _memfd()) is not None:
+        return _sized(fd, size, reserve)
+    try:
+        return _sized(_posix_shared_memory(), size, reserve=True)
+    except (OSError, ImportError):  # A sandbox forbids it, or /dev/shm is too small.
+        return _sized(_temporary_file(), size, reserve=True)
+
+
+def _sized(fd: int, size: int, reserve: bool) -> int:
+    try:
+        os.ftruncate(fd, size)
+        if reserve and sys.platform == "linux":
+            os.posix_fallocate(fd, 0, size)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _memfd() -> int | None:
+    """None where there is no such call, or a sandbox refuses it."""
+    if not LINUX:
+        return None
+    if hasattr(os, "memfd_create"):
+        try:
+            return os.memfd_create("glasspool")
+        except OSError:
+            return None
+    # Builds for an old glibc, such as conda-forge's, lack the function but not the call.
+    create = getattr(_libc(), "memfd_create", None)
+    fd = int(create(b"glasspool", _MFD_CLOEXEC)) if create else -1
+    return fd if fd >= 0 else None
+
+
+def _posix_shared_memory() -> int:
+    """Unlike a temporary file, this is never written to a disk."""
+    # What multiprocessing.shared_memory uses. That module would start a tracker process.
+    import _posixshmem  # type: ignore[import-not-found]
+
+    name = f"/glasspool-{os.urandom(8).hex()}"  # macOS allows 31 characters.
+    fd: int = _posixshmem.shm_open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    _posixshmem.shm_unlink(name)
+    return fd
+
+
+def _temporary_file() -> int:
     import tempfile
 
     with tempfile.TemporaryFile(buffering=0) as file:
         return os.dup(file.fileno())
+
+
+def reopen_both_ways(pipe_end: int) -> int | None:
+    """One descriptor that both reads and writes a pipe, or None where that cannot be had."""
+    try:
+        return os.open(f"/proc/self/fd/{pipe_end}", os.O_RDWR) if LINUX else None
+    except OSError:
+        return None
+
+
+def map_shared(fd: int, size: int, populate: bool = False) -> mmap.mmap:
+    """Map a file, which may then be closed.
+
+    Python's own mapping of a file keeps a descriptor open, and on macOS flushes the disk with the
+    GIL held. So Python maps anonymous memory, and the file is put in its place.
+    """
+    import mmap
+
+    flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
+    try:
+        import ctypes
+
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (ImportError, OSError):  # No ctypes, or more than private memory is allowed to be.
+        return mmap.mmap(fd, size, flags)
+    address, call = _address(memoryview(memory)), _libc().mmap
+    call.restype = ctypes.c_void_p
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    place, length, offset = ctypes.c_void_p(address), ctypes.c_size_t(size), ctypes.c_long(0)
+    if call(place, length, access, flags | _MAP_FIXED, fd, offset) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memory
+
+
+def unmap(memory: mmap.mmap) -> None:
+    """Free a mapping now, or with the last view of it if there still is one.
+
+    Dropping it is not enough. On a free-threaded build, an object that another thread made is
+    freed only when that thread next runs, and an idle worker's does not.
+    """
+    try:  # noqa: SIM105 (a worker does not import contextlib)
+        memory.close()
+    except BufferError:
+        pass
+
+
+def _libc() -> Any:
+    if not _loaded:
+        import ctypes
+
+        _loaded.append(ctypes.CDLL(None, use_errno=True))
+    return _loaded[0]
 
 
 def prefer_huge_pages(view: memoryview) -> None:
@@ -48,35 +150,35 @@ def prefer_huge_pages(view: memoryview) -> None:
         madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(length), _MADV_HUGEPAGE)
 
 
-def map_populated(fd: int, size: int) -> mmap.mmap:
-    import mmap
-
-    return mmap.mmap(fd, size, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
-
-
-def copy(source: memoryview, target: memoryview) -> bool:
-    """Copy without the GIL. False for read-only memory, whose address ctypes will not give."""
-    import ctypes
-
-    origin: int | bytes
-    if not source.readonly:
-        origin = _address(source)
-    elif type(source.obj) is bytes and len(source.obj) == len(source):
-        origin = source.obj
+def copy(source: memoryview, target: memoryview) -> None:
+    """Fill `target` from `source`, which is as long. A long copy releases the GIL."""
+    if len(source) < _GIL_FREE_COPY or len(source) != len(target):
+        target[:] = source  # This also refuses unequal lengths.
     else:
-        return False
-    ctypes.memmove(_address(target), origin, min(len(source), len(target)))
-    return True
+        import ctypes
+
+        ctypes.memmove(_address(target), _address(source), len(source))
 
 
-def _address(writable: memoryview) -> int:
+def _address(view: memoryview) -> int:
+    """Through the C API, since ctypes itself gives no address for read-only memory."""
     import ctypes
 
-    return ctypes.addressof(ctypes.c_char.from_buffer(writable))
+    buffer = (ctypes.c_void_p * 16)()  # Room for a Py_buffer, which starts with the address.
+    ctypes.pythonapi["PyObject_GetBuffer"](ctypes.py_object(view), buffer, 0)
+    address = buffer[0] or 0
+    ctypes.pythonapi["PyBuffer_Release"](buffer)
+    return address
+
+
+def can_measure_memory() -> bool:
+    return sys.platform != "linux" or os.path.exists("/proc/self/statm")
 
 
 def own_memory(pid: int) -> int:
     """Resident bytes of a process, less what it shares where that is known; 0 if it is gone."""
+    if not can_measure_memory():
+        return 0
     import psutil
 
     try:

@@ -1,8 +1,7 @@
 """Reusable shared memory through which large messages are copied.
 
-A segment is an anonymous file. Its first byte is set by the sender and cleared by the receiver
-once it has copied the message out, so reuse needs no message back. Copies release the GIL, and
-memory is first filled by `pwrite`, which reports a lack of it as an error, not a bus error.
+A segment starts with the length of its message. The receiver sets that to zero once it has copied
+the message out, so reuse needs no message back. Long copies release the GIL.
 """
 
 from __future__ import annotations
@@ -15,24 +14,58 @@ from ._shared_buffer import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import mmap
     from collections.abc import Iterable
 
-_START = 4096
+MAX_KEPT = 16  # Each takes a descriptor. One is free again as soon as its message has been read.
+START = 4096
+_LENGTH = slice(0, 8)
 _STEP = 1 << 30  # The kernel moves less than 2 GiB a call.
 
 
-class _Segment(Descriptor):
-    backed = 0  # How much has been written, and so has memory behind it.
-    _mapping: mmap.mmap | None = None
+class Segment(Descriptor):
+    """Its size is fixed, since macOS cannot change it."""
 
-    def overwrite(self, offset: int, piece: memoryview) -> bool:
-        """Copy through a mapping, which is faster than `pwrite`, where that is safe."""
-        if not _os.LINUX or offset + len(piece) > self.backed:
-            return False
-        if self._mapping is None or len(self._mapping) < self.backed:
-            self._mapping = _os.map_populated(self.fd, self.backed)
-        return _os.copy(piece, memoryview(self._mapping)[offset:])
+    def __init__(self, size: int) -> None:
+        self.fd = -1
+        # Rounded up by at most an eighth, so that messages of about one size can share it.
+        self.capacity = size + -size % (1 << max(size.bit_length() - 4, 0))
+        super().__init__(_os.shared_memory(START + self.capacity))
+        self._memory = _os.map_shared(self.fd, START + self.capacity)
+        self._written = self._mapped = 0  # Ends of the pages that exist, and that are mapped.
+
+    @property
+    def length(self) -> int:
+        return int.from_bytes(self._memory[_LENGTH])
+
+    @length.setter
+    def length(self, length: int) -> None:
+        self._memory[_LENGTH] = length.to_bytes(8)
+
+    def fill(self, pieces: Iterable[memoryview]) -> None:
+        if self._mapped < self._written:
+            self._remap(populate=True)
+        offset = START
+        for piece in pieces:
+            end = offset + len(piece)
+            if _os.LINUX and end > self._written:
+                # Faster on new pages, and a lack of memory is then an error, not a bus error.
+                while piece:
+                    piece = piece[os.pwrite(self.fd, piece[:_STEP], end - len(piece)) :]
+            else:
+                _os.copy(piece, memoryview(self._memory)[offset:end])
+            offset = end
+        if _os.LINUX:
+            self._written = max(self._written, offset)
+        else:
+            self._remap(populate=False)  # There, mapped pages count against `memory_limit`.
+
+    def _remap(self, populate: bool) -> None:
+        size = self._written if populate else START + self.capacity
+        self._memory, self._mapped = _os.map_shared(self.fd, size, populate), self._written
+
+    def free(self) -> None:
+        _os.unmap(self._memory)
+        self.close()
 
 
 class Segments:
@@ -42,82 +75,48 @@ class Segments:
         self._count = count
         self._limit = limit
         self._lock = allocate_lock()
-        self._kept: dict[_Segment, int] = {}  # To its size; least recently used first.
+        self._kept: list[Segment] = []  # Least recently used first.
 
     @property
     def nbytes(self) -> int:
-        return sum(list(self._kept.values()))
+        return sum(segment.capacity for segment in self._kept.copy())
 
-    def store(self, pieces: Iterable[memoryview], size: int) -> Descriptor:
+    def store(self, pieces: Iterable[memoryview], size: int) -> Segment:
         segment = self._take(size)
-        offset = _START
-        for piece in pieces:
-            if len(piece) >= _os.HUGE_PAGE and segment.overwrite(offset, piece):
-                offset += len(piece)
-                continue
-            while piece:
-                written = os.pwrite(segment.fd, piece[:_STEP], offset)
-                offset += written
-                piece = piece[written:]
-        segment.backed = max(segment.backed, offset)
+        try:
+            segment.fill(pieces)
+        except BaseException:
+            segment.length = 0
+            raise
         return segment
 
-    def _take(self, size: int) -> _Segment:
+    def _take(self, size: int) -> Segment:
         with self._lock:
             kept = self._kept
-            for segment in reversed(kept):
-                if os.pread(segment.fd, 1, 0) == b"\0":
-                    size = max(size, kept.pop(segment))
-                    break
-            else:
-                segment = _Segment(_os.anonymous_file())
-            os.pwrite(segment.fd, b"\1", 0)
-            kept[segment] = size
+            free = [segment for segment in kept if not segment.length]
+            fitting = [segment for segment in free if segment.capacity >= size]
+            if free:  # One that is too small makes way for the new one.
+                kept.remove((fitting or free)[-1])
+            segment = fitting[-1] if fitting else Segment(size)
+            segment.length = size
+            kept.append(segment)
             while len(kept) > self._count or self.nbytes > self._limit:
-                del kept[next(iter(kept))]
+                del kept[0]
             return segment
 
     def trim(self) -> None:
         with self._lock:
-            self._kept.clear()
+            while self._kept:
+                if not (segment := self._kept.pop()).length:
+                    segment.free()
 
 
-class SegmentReader:
-    """A received segment as a file for `pickle.load`, which fills large buffers in place."""
-
-    def __init__(self, segment: Descriptor, size: int) -> None:
-        if os.fstat(segment.fd).st_size < _START + size:
-            raise EOFError("the shared memory is shorter than its message")
-        self.segment = segment
-        self.offset = _START
-        self._end = _START + size
-
-    @property
-    def remaining(self) -> int:
-        return self._end - self.offset
-
-    def read(self, size: int) -> bytes:
-        data = os.pread(self.segment.fd, min(size, self.remaining), self.offset)
-        self.offset += len(data)
-        if data and len(data) < size:
-            return data + self.read(size - len(data))
-        return data
-
-    def readinto(self, view: memoryview) -> int:
-        _os.prefer_huge_pages(view)
-        done = 0
-        while count := os.preadv(self.segment.fd, [view[done : done + _STEP]], self.offset):
-            self.offset += count
-            done += count
-            if done == len(view):
-                break
-        return done
-
-    def readline(self) -> bytes:
-        raise OSError("protocol 5 has no lines")
+def message_in(segment: memoryview, size: int) -> memoryview:
+    if int.from_bytes(segment[_LENGTH]) != size or len(segment) < START + size:
+        raise EOFError("the shared memory does not hold the message that its frame describes")
+    return segment[START : START + size]
 
 
-def release(files: list[Descriptor]) -> None:
-    """Tell the sender of a message's files that it may reuse the segment, which comes first."""
-    if files:
-        os.pwrite(files[0].fd, b"\0", 0)
+def release(segment: memoryview) -> None:
+    """Tell the sender that it may reuse the segment."""
+    segment[_LENGTH] = bytes(8)

@@ -9,6 +9,7 @@ from . import _os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import mmap
+    from collections.abc import Callable
     from typing import NoReturn
 
 
@@ -18,8 +19,12 @@ class Descriptor:
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
-    def __del__(self, close: object = os.close) -> None:
-        close(self.fd)  # type: ignore[operator]
+    def close(self, close: Callable[[int], None] = os.close) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            close(fd)
+
+    __del__ = close
 
 
 class SharedBuffer:
@@ -31,10 +36,8 @@ class SharedBuffer:
     def __init__(self, nbytes: int) -> None:
         if isinstance(nbytes, bool) or not hasattr(nbytes, "__index__") or nbytes < 0:
             raise ValueError(f"nbytes must be a whole number, 0 or more, not {nbytes!r}")
-        file = Descriptor(_os.anonymous_file())
         # An empty file cannot be mapped.
-        os.ftruncate(file.fd, max(nbytes, 1))
-        self._attach(file, int(nbytes))
+        self._attach(Descriptor(_os.shared_memory(max(int(nbytes), 1))), int(nbytes))
 
     def _attach(self, file: Descriptor, nbytes: int) -> None:
         self.nbytes = nbytes
@@ -53,11 +56,9 @@ class SharedBuffer:
     @property
     def view(self) -> memoryview:
         """The memory, as writable bytes."""
-        import mmap
-
         file = self._open_file()
         if self._mapping is None:
-            self._mapping = mmap.mmap(file.fd, max(self.nbytes, 1))
+            self._mapping = _os.map_shared(file.fd, max(self.nbytes, 1))
         if self._view is None or _is_released(self._view):
             self._view = memoryview(self._mapping)[: self.nbytes]
         return self._view

@@ -6,29 +6,48 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ._landing import Landing
 from ._loop import Callback, Loop
-from ._segments import Segments
+from ._segments import MAX_KEPT, Segments
 from ._wire import NEVER
 
 if TYPE_CHECKING:
     from ._connection import Connection
 
 TRIM_AFTER = 2.0  # Memory is given back when nothing large has crossed for this long.
+_MAX_STORES = 8  # Each holds a descriptor, and more at once would not be faster.
 
 
 class Transfers:
     def __init__(self, workers: int, loop: Loop, settle: Callback) -> None:
-        self.segments = Segments(count=workers)
+        self.segments = Segments(count=min(workers, MAX_KEPT))
         self.landing = Landing(count=2 * workers)
         self.threads: set[threading.Thread] = set()
         self.sequels: deque[Callback] = deque()  # Of copies made on the spot; `settle` runs them.
         self.trim_at = NEVER
         self._loop = loop
         self._settle = settle
+        self._stores = 0
+        self._waiting: deque[Callback] = deque()
+
+    def store(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        """As a threaded `copy`, for one into a segment. Only a few of those run at once."""
+
+        def finish(result: Any) -> None:
+            self._stores -= 1
+            if self._waiting:
+                self._waiting.popleft()()
+            then(result)
+
+        if self._stores < _MAX_STORES:
+            self._stores += 1
+            self.copy(work, finish, threaded=True)
+        else:
+            self._waiting.append(functools.partial(self.store, work, then))
 
     def copy(self, work: Callable[[], Any], then: Callable[[Any], None], threaded: bool) -> None:
         """Call `then` on the loop, later, with what `work` returns or raises."""
@@ -53,7 +72,8 @@ class Transfers:
         if threaded:
             thread = threading.Thread(target=run, name="glasspool-copy", daemon=True)
             try:
-                thread.start()
+                # On a free-threaded build, a thread inherits the context that it is started in.
+                Context().run(thread.start)
                 self.threads.add(thread)
                 return
             except RuntimeError:
@@ -72,5 +92,6 @@ class Transfers:
                 self.note_use()
 
     def abandon(self) -> None:
+        self._waiting.clear()
         while self.threads:
             self.threads.pop().join(1)

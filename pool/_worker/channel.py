@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from _thread import RLock
 
-from .._codec import Delivery, Parcel
+from .. import _fds
+from .._codec import Parcel
+from .._endpoint import Endpoint
 from .._landing import Landing
 from .._segments import Segments
-from .._wire import IN_MAILBOX, TICKET, Decoder, frame
+from .._wire import TICKET, Decoder, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import socket
     from collections.abc import Iterator
 
-    from .._mailbox import Letter, Mailbox
+    from .._shared_buffer import Descriptor
     from .._wire import Frame
 
 
@@ -26,16 +27,14 @@ def read_frames(fd: int) -> Iterator[Frame]:
         yield from decoder.feed(data)
 
 
-class Channel:
+class Channel(Endpoint):
     def __init__(self, fds: list[int]) -> None:
+        super().__init__(self, Segments(count=1), Landing(count=0))
         self.fds = fds
-        self.tasks, self._results, self._tickets, self.control = fds[:4]
-        self._files, self.dump, self._mailbox_file = fds[4:]
-        self._mailbox: Mailbox | None = None
-        self.segments = Segments(count=1)
-        self.landing = Landing(count=0)
+        self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds[:6]
         self._lock = RLock()
-        self._socket: socket.socket | None = None
+        self._receiver: _fds.Receiver | None = None
+        self._opening = RLock()
         self._ticket: tuple[int, float] | None = None
         for fd in fds:
             os.set_inheritable(fd, False)
@@ -66,20 +65,17 @@ class Channel:
         b: float = 0.0,
         c: float = 0.0,
     ) -> None:
-        if isinstance(body, Parcel):
-            with self._lock:
-                if body.fits_mailbox and self._open_mailbox().post(body.pieces, body.size):
-                    self._write(frame(kind, task_id, b"", IN_MAILBOX, a, b, c))
-                    return
-            from .. import _fds
-
-            layout, files = body.store(self.segments)
-            with self._lock:
-                body.leave(lambda: _fds.send(self._files_socket(), files))
-                self._write(frame(kind, task_id, layout, len(files), a, b, c))
-        else:
+        if not isinstance(body, Parcel):
             with self._lock:
                 self._write(frame(kind, task_id, body, 0, a, b, c))
+            return
+        with self._lock:
+            if sent := self.post(body):
+                self._write(frame(kind, task_id, *sent, a, b, c))
+                return
+        segment = self.store(body)  # Other threads may send meanwhile.
+        with self._lock:
+            self._write(frame(kind, task_id, *self.hand_over(body, segment), a, b, c))
 
     def _write(self, data: bytes) -> None:
         try:
@@ -90,29 +86,24 @@ class Channel:
             # The parent is gone, or a task closed the pipe. Nothing can be reported any more.
             os._exit(1)
 
-    def receive(self, body: bytes, fds: int) -> Letter | Delivery:
-        """The message of a frame that does not hold it."""
-        if fds == IN_MAILBOX:
-            return self._open_mailbox().collect()
-        from .. import _fds
+    def send_files(self, files: list[Descriptor], required: bool = True) -> None:
+        _fds.send(self._open_files().socket, files, wait=required)
 
-        return Delivery(body, _fds.receive(self._files_socket(), fds), fds, self.landing)
+    def receive_files(self, count: int) -> list[Descriptor]:
+        return self._open_files().receive(count)
 
-    def _open_mailbox(self) -> Mailbox:
-        if self._mailbox is None:
-            from .._mailbox import WORKER, Mailbox
+    def _open_files(self) -> _fds.Receiver:
+        with self._opening:
+            if self._receiver is None:
+                self._receiver = _fds.Receiver(_fds.as_socket(self._files, blocking=True))
+        return self._receiver
 
-            self._mailbox = Mailbox(self._mailbox_file, WORKER)
-        return self._mailbox
-
-    def _files_socket(self) -> socket.socket:
-        import socket
-
+    def trim(self) -> None:
+        """Give back the memory that is kept for reuse."""
+        self.segments.trim()
+        self.landing.trim()
         with self._lock:
-            if self._socket is None:
-                self._socket = socket.socket(fileno=self._files)
-                self._socket.setblocking(True)
-        return self._socket
+            self.close_retired_mailboxes()
 
     def disconnect(self) -> None:
         """For a fork of the worker. The numbers stay taken, so nothing else can be hit."""
@@ -121,5 +112,5 @@ class Channel:
             os.dup2(null, fd, inheritable=False)
         os.close(null)
         self._lock = RLock()
-        self._mailbox = None
-        self.segments = Segments(count=0)
+        self._opening = RLock()
+        super().__init__(self, Segments(count=0), Landing(count=0))

@@ -60,8 +60,7 @@ class Control:
         self._begun.release()
         for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
             if kind == _wire.TRIM:
-                self._channel.segments.trim()
-                self._channel.landing.trim()
+                self._channel.trim()
             elif kind == _wire.STACKS:
                 stacks = {job.id: _stack_of(job) for job in list(self.jobs.values())}
                 self._channel.send(_wire.STACKS, task_id, dumps(stacks, 5))

@@ -53,7 +53,7 @@ def test_the_pools_timers_do_nothing_in_a_fork(script):
     assert program.finish() == ["{0}"]
 
 
-def test_a_result_that_finds_no_descriptor_free_costs_that_call_only(script):
+def test_with_no_descriptor_free_only_a_call_with_a_large_result_fails(script):
     program = script(
         """
         import contextlib, os, resource
@@ -68,14 +68,15 @@ def test_a_result_that_finds_no_descriptor_free_costs_that_call_only(script):
                 with contextlib.suppress(OSError):
                     while True:
                         held.append(os.dup(1))
+                print(await pool.run(len, bytes(3 << 20)), len(await pool.run(bytes, 20_000)))
                 try:
-                    await pool.run(bytes, 20_000)
+                    await pool.run(bytes, 3 << 20)
                 except SerializationError as error:
                     print("descriptors" in str(error))
                 for fd in held:
                     os.close(fd)
-                print(len(await pool.run(bytes, 20_000)), await pool.run(os.getpid) == worker)
+                print(len(await pool.run(bytes, 3 << 20)), await pool.run(os.getpid) == worker)
     """,
         "import asyncio; asyncio.run(main())",
     )
-    assert program.finish() == ["True", "20000 True"]
+    assert program.finish() == ["3145728 20000", "True", "3145728 True"]

@@ -44,17 +44,18 @@ def answer(kind, body=b"", fds=0):
     channel._write = instead
 
 
-def answer_through_shared_memory(content, *sizes):
+def answer_through_shared_memory(content, size, *arrays):
     """The real answer is a parcel that holds `content`, and whose frame says otherwise."""
-    from glasspool._codec import LARGE, Parcel
+    from glasspool._codec import LARGE
 
-    def store(parcel, segments):
-        Parcel.store = original
-        return b"".join(size.to_bytes(8) for size in sizes), [
-            segments.store([memoryview(content)], len(content))
-        ]
+    channel = _channel()
 
-    original, Parcel.store = Parcel.store, store
+    def store(parcel):
+        del channel.store
+        parcel.size, parcel.arrays = size, arrays
+        return channel.segments.store([memoryview(content or b".")], len(content) or 1)
+
+    channel.store = store
     return bytes(LARGE)
 
 

@@ -1,8 +1,10 @@
 """The sending and receiving halves of the codec, joined with no process between them."""
 
 import itertools
+import os
 import pickle
 import tracemalloc
+from collections import deque
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -10,8 +12,10 @@ from hypothesis import strategies as st
 
 from glasspool import SharedBuffer, _codec, _wire
 from glasspool._codec import INLINE_LIMIT, MAX_SHARED_BUFFERS, Packer, Parcel
+from glasspool._endpoint import _PIPE_LIMIT, Endpoint
 from glasspool._landing import Landing
 from glasspool._segments import Segments
+from glasspool._shared_buffer import Descriptor
 from glasspool._wire import Decoder, frame
 from support.garbling import header
 
@@ -39,7 +43,7 @@ def filled(size):
     return (bytes(range(251)) * (size // 251 + 1))[:size]
 
 
-sizes = st.sampled_from([_codec._OUT_OF_BAND, INLINE_LIMIT, 1 << 16]).flatmap(
+sizes = st.sampled_from([_codec._OUT_OF_BAND, INLINE_LIMIT, 1 << 16, _PIPE_LIMIT]).flatmap(
     lambda threshold: st.integers(threshold - 32, threshold + 2)
 )
 large = sizes.map(filled)
@@ -62,20 +66,31 @@ def decode(pieces):
     return [found for piece in pieces for found in decoder.feed(piece)], decoder.garbled
 
 
-def carry(sent, cuts=(), local=True):
+class Files(deque):
+    """Passes descriptors within one process."""
+
+    def send_files(self, files, required=True):
+        self.append([Descriptor(os.dup(file.fd)) for file in files])
+
+    def receive_files(self, count):
+        return self.popleft()
+
+
+def carry(sent, cuts=(), local=True, segments=True):
     """Packs and frames every value, and only then decodes and loads them."""
-    packer, segments, data, beside = Packer(local), Segments(count=1), b"", []
+    packer, files, data = Packer(local), Files(), b""
+    sender, receiver = (Endpoint(files, Segments(count=1), Landing(count=1)) for _ in range(2))
     for value in sent:
-        body, files = packer.pack(value), []
+        body, route = packer.pack(value), 0
         if isinstance(body, Parcel):
-            body, files = body.store(segments)
-        data += frame(_wire.RESULT, 0, body, len(files))
-        beside.append(files)
+            store = sender.store if segments else lambda _: None
+            body, route = sender.post(body) or sender.hand_over(body, store(body))
+        data += frame(_wire.RESULT, 0, body, route)
     found, garbled = decode(split(data, cuts))
     assert not garbled
     return [
-        _codec.Delivery(body, files, fds, Landing(count=1)).load() if fds else _codec.loads(body)
-        for (_, fds, *_, body), files in zip(found, beside, strict=True)
+        receiver.receive(body, route).load() if route else _codec.loads(body)
+        for _, route, *_, body in found
     ]
 
 
@@ -141,19 +156,21 @@ def test_a_claimed_length_allocates_nothing(length, rest, well_formed, cuts):
 
 
 @seeded
-@given(st.lists(values, max_size=3), cuts, st.booleans())
+@given(st.lists(values, max_size=3), cuts, st.booleans(), st.booleans())
 @pytest.mark.filterwarnings("ignore:Generating overly large repr")  # It would hide a failure.
-def test_values_arrive_equal_and_of_the_same_type_on_either_route(sent, cuts, local):
-    received = carry(sent, cuts, local)
+def test_values_arrive_equal_and_of_the_same_type_on_every_route(sent, cuts, local, segments):
+    received = carry(sent, cuts, local, segments)
     assert received == sent
     assert list(map(type, received)) == list(map(type, sent))
 
 
 @seeded
-@given(st.lists(st.tuples(sizes, st.booleans()), min_size=1, max_size=3), st.booleans())
-def test_buffers_keep_their_content_and_writability_at_every_size(shapes, local):
+@given(
+    st.lists(st.tuples(sizes, st.booleans()), min_size=1, max_size=3), st.booleans(), st.booleans()
+)
+def test_buffers_keep_their_content_and_writability_at_every_size(shapes, local, segments):
     sent = [bytearray(filled(size)) if writable else filled(size) for size, writable in shapes]
-    (received,) = carry([[pickle.PickleBuffer(buffer) for buffer in sent]], local=local)
+    (received,) = carry([[pickle.PickleBuffer(buffer) for buffer in sent]], (), local, segments)
     assert [bytes(buffer) for buffer in received] == sent
     assert [not memoryview(buffer).readonly for buffer in received] == [w for _, w in shapes]
 

@@ -13,6 +13,7 @@ import anyio
 import pytest
 
 from glasspool import SerializationError, TaskTimeoutError, WorkerCrashError, _wire
+from glasspool._endpoint import _LAYOUT, IN_SEGMENT
 from glasspool._wire import frame
 from support import garbling, tasks
 from support.calls import assert_books_balance, calls_to, one_loop
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.anyio
 
 HUGE = 1 << 30
 WHOLE = frame(_wire.RECORD, 0, bytes(1000))
+ONE_FILE = _LAYOUT.pack(HUGE, 1, 0)
 
 NOT_FRAMES = {
     "one byte": (garbling.write, b"\n"),
@@ -31,11 +33,10 @@ NOT_FRAMES = {
     "start of a header": (garbling.write, WHOLE[:12]),
     "unknown kind": (garbling.answer, 99),
     "kind meant for workers": (garbling.answer, _wire.CALL),
-    "unknown task": (garbling.write, frame(_wire.RESULT, -7, pickle.dumps(1))),
-    "descriptors that never come": (garbling.answer, _wire.RESULT, HUGE.to_bytes(8), 200),
-    "item of no stream": (garbling.write, frame(_wire.ITEM, -7, pickle.dumps(1))),
-    "error that is no report": (garbling.answer, _wire.ERROR, pickle.dumps(1)),
-    "status that is no stack": (garbling.answer, _wire.STATUS, b"junk"),
+    "unknown route": (garbling.answer, _wire.RESULT, HUGE.to_bytes(8), 200),
+    "mailbox that was never sent": (garbling.answer, _wire.RESULT, b"", _wire.IN_MAILBOX),
+    "no layout": (garbling.answer, _wire.RESULT, b"", IN_SEGMENT),
+    "descriptors that never come": (garbling.answer, _wire.RESULT, ONE_FILE, IN_SEGMENT),
 }
 
 # Each swallows the real answer as a part of its body, and then waits for more.
@@ -117,7 +118,7 @@ async def test_a_worker_that_sends_junk_is_killed_without_waiting_for_its_task(b
 @one_loop
 async def test_a_frame_that_never_ends_costs_that_worker_only(make_pool):
     async def costs_its_worker(data):
-        pool = make_pool()
+        pool = make_pool(start_timeout=3)
         with pytest.raises(WorkerCrashError, match="garbled"):
             await pool.run(garbling.write, data)
         assert await pool.run(tasks.add, 1, 2) == 3

@@ -1,0 +1,158 @@
+"""One side of the exchange of values between a pool and a worker. Both sides use this class.
+
+It chooses the route of each parcel, and gives the body and the route for the parcel's frame.
+
+| Parcel | First choice | Otherwise |
+|---|---|---|
+| Under 2 MiB, with no `SharedBuffer` | The mailbox | As below |
+| Under 128 KiB | The pipe | |
+| Any other | A segment | The pipe |
+
+The pipe needs no descriptor and no shared memory, so a lack of those does not stop a parcel.
+"""
+
+from __future__ import annotations
+
+import struct
+
+from ._codec import Delivery
+from ._mailbox import Mailbox
+from ._wire import IN_MAILBOX, WireError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    from ._codec import Parcel
+    from ._landing import Landing
+    from ._mailbox import Letter
+    from ._segments import Segment, Segments
+    from ._shared_buffer import Descriptor
+
+    class Carrier(Protocol):
+        """Passes descriptors, as a `Link` does."""
+
+        def send_files(self, files: list[Descriptor], required: bool = True) -> None: ...
+        def receive_files(self, count: int) -> list[Descriptor]: ...
+
+
+# Routes, besides IN_MAILBOX, and 0 for a body that is a plain pickle.
+IN_PIPE = 1
+IN_PIPE_WITH_NEW_MAILBOX = 2  # The mailbox is for later messages. Its file comes first.
+IN_SEGMENT = 3  # The segment's file comes first.
+
+_PIPE_LIMIT = 128 << 10
+# The parcel's size, and how many files and arrays it has. The size of each array follows.
+_LAYOUT = struct.Struct("<QII")
+_SIZE = struct.Struct("<Q")
+
+
+class Endpoint:
+    """Calls of `post` and `hand_over` must not overlap, and their frames must keep their order."""
+
+    def __init__(self, carrier: Carrier, segments: Segments, landing: Landing) -> None:
+        self.segments = segments
+        self.landing = landing
+        self._carrier = carrier
+        self._outbox: Mailbox | None = None
+        self._inbox: Mailbox | None = None
+
+    def post(self, parcel: Parcel) -> tuple[bytes, int] | None:
+        """Send a parcel that needs no segment. After None, call `store` and `hand_over`."""
+        if parcel.fits_mailbox:
+            outbox = self._outbox
+            if outbox is not None and outbox.post(parcel.pieces, parcel.size):
+                return b"", IN_MAILBOX
+            unfit = outbox is None or outbox.capacity < parcel.size or outbox.is_retired
+            if unfit and self._send_new_mailbox(parcel.size):
+                return describe(parcel, 1, parcel.pieces), IN_PIPE_WITH_NEW_MAILBOX
+        return self.hand_over(parcel, None) if parcel.size < _PIPE_LIMIT else None
+
+    def _send_new_mailbox(self, size: int) -> bool:
+        try:
+            mailbox, file = Mailbox.create(size)
+            self._carrier.send_files([file], required=False)
+        except OSError:
+            return False
+        self._outbox = mailbox
+        return True
+
+    def store(self, parcel: Parcel) -> Segment | None:
+        """Copy a parcel into a segment, if one can be had. Safe from any thread."""
+        try:
+            return self.segments.store(parcel.pieces, parcel.size)
+        except OSError:
+            return None
+
+    def hand_over(self, parcel: Parcel, segment: Segment | None) -> tuple[bytes, int]:
+        """Send what `store` returned. Buffers that the parcel moves detach here."""
+        files, send = parcel.files, self._carrier.send_files
+        if segment is not None:
+            try:
+                parcel.leave(lambda: send([segment, *files], required=bool(files)))
+                return describe(parcel, 1 + len(files), []), IN_SEGMENT
+            except BaseException as error:
+                segment.length = 0
+                if files or not isinstance(error, OSError):
+                    raise
+        if not (files or parcel.arrays):
+            return b"".join(parcel.pieces), 0
+        body = describe(parcel, len(files), parcel.pieces)
+        if files:
+            parcel.leave(lambda: send(files))
+        return body, IN_PIPE
+
+    def receive(self, body: bytes, route: int) -> Letter | Delivery:
+        """The message of a frame whose route is not 0. Call it for every such frame, in order."""
+        if route == IN_MAILBOX and self._inbox is not None:
+            return self._inbox.collect()
+        if not IN_PIPE <= route <= IN_SEGMENT:
+            raise WireError(f"no route {route}")
+        try:
+            size, count, arrays = _LAYOUT.unpack_from(body)
+            start = _LAYOUT.size + arrays * _SIZE.size
+            sizes = [found for (found,) in _SIZE.iter_unpack(body[_LAYOUT.size : start])]
+            files = self._carrier.receive_files(count) if count else []
+        except (struct.error, BlockingIOError):
+            raise WireError("a message without its layout or its files") from None
+        delivery = Delivery(size, sizes, self.landing)
+        try:
+            if route == IN_PIPE_WITH_NEW_MAILBOX:
+                delivery.content = memoryview(body)[start:]
+                self._inbox = Mailbox.open(files[0]) if files else None
+            elif len(files) < count:
+                raise OSError("the process has run out of file descriptors")
+            elif route == IN_PIPE:
+                delivery.content, delivery.files = memoryview(body)[start:], files
+            else:
+                delivery.segment, delivery.files = self.landing.map(files[0].fd), files[1:]
+        except OSError as error:
+            delivery.problem = str(error)
+        return delivery
+
+    @property
+    def mailbox_bytes(self) -> int:
+        return sum(box.capacity for box in (self._outbox, self._inbox) if box is not None)
+
+    def retire_mailboxes(self) -> None:
+        """For the pool to call while the worker has no task, and so cannot be posting."""
+        if self._inbox is not None:
+            self._inbox.retire()
+            self._inbox = None
+        if self._outbox is not None and self._outbox.is_empty:
+            self._outbox.retire()
+            self._outbox = None
+
+    def close_retired_mailboxes(self) -> None:
+        """For the worker. It must not overlap `post`, but may overlap `receive`."""
+        outbox, inbox = self._outbox, self._inbox
+        if outbox is not None and (outbox.is_retired or not outbox.is_opened):
+            self._outbox = None
+            outbox.close()
+        if inbox is not None and inbox.is_retired:
+            inbox.close()
+
+
+def describe(parcel: Parcel, files: int, content: list[memoryview]) -> bytes:
+    layout = _LAYOUT.pack(parcel.size, files, len(parcel.arrays))
+    return b"".join([layout, *map(_SIZE.pack, parcel.arrays), *content])
