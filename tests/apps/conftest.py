@@ -6,6 +6,9 @@ import pytest
 
 from support.programs import ROOT
 
+# The dev extra has no aiogram there.
+collect_ignore = ["test_aiogram.py"] if sys.version_info >= (3, 15) else []
+
 
 @pytest.fixture
 def start_python():
