@@ -215,7 +215,7 @@ def _spawn_worker(spec: PinnedSpec, fds: list[int]) -> subprocess.Popen[bytes]:
         cwd=spec.directory if spec.directory and os.access(spec.directory, os.X_OK) else None,
         umask=spec.umask,
         stdin=subprocess.DEVNULL,
-        pass_fds=[*fds, tracker],
+        pass_fds=[*fds, tracker, *spec.inherited_fds],
     )
 
 
