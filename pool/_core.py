@@ -14,6 +14,7 @@ from . import _verdicts
 from ._bus import FLUSH_GRACE, Bus
 from ._call import Call, next_id
 from ._callables import task_name
+from ._clock import Timing
 from ._driver import Driver
 from ._errors import PoolError
 from ._in_worker import refuse_while_loading
@@ -35,6 +36,7 @@ class Core:
         self.name, self.size = config.rules.name, config.rules.size
         self.bus = Bus(self.name)
         self.totals = Totals()
+        self.timing = Timing()
         self.observer: Observer | None = None
         self.driver: Driver | None = None
         self.caller: Caller | None = None  # Set if another thread opens the pool for it.
@@ -79,7 +81,9 @@ class Core:
         with self._opening:
             driver = self.current()
             if self.closed:
-                raise _verdicts.closed(self.name, "is closing" if driver else "is closed")
+                how = "is closing" if driver else "is closed"
+                advice = "`await pool.ready()` or `async with` reopens it"
+                raise _verdicts.closed(self.name, f"{how}. {advice}")
             if driver is None:
                 require_posix()
                 refuse_while_loading()
@@ -102,8 +106,6 @@ class Core:
     def identify(self, call: Call) -> None:
         """The last step before submitting, in the caller's context."""
         call.id = next_id()
-        if (driver := self.driver) is not None and driver.readers.of:
-            driver.readers.note(call)
         if self.observer is not None:
             try:
                 call.context = self.observer.context(call.name, call.id)
@@ -120,4 +122,4 @@ class Core:
         """Where a slot's latest worker ran, if not on this machine."""
         if self.driver is None or worker is None:
             return None
-        return self.driver.scheduler.fleet.slots[worker].node
+        return next((s.node for s in self.driver.scheduler.fleet.slots if s.index == worker), None)

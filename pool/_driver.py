@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import logging
 import multiprocessing
 import os
 import sys
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 import anyio.lowlevel
 
-from . import _verdicts, _wire, events
+from . import _output, _verdicts, _wire, events
 from ._call import Call
 from ._codec import LARGE, Parcel, dumps, loads, size_of
 from ._connection import Connection, Stillborn
@@ -31,9 +32,8 @@ from ._local_command import import_path
 from ._loop import Callback, Loop, Waiter, nothing, wait, wake
 from ._packing import Caller, Packing
 from ._process import over_memory_limit
-from ._readers import Readers
 from ._records import Outbox, Slot, Task
-from ._scheduler import PULSE, Scheduler
+from ._scheduler import Scheduler
 from ._stats import PoolState
 from ._transfers import Transfers
 from ._wire import NEVER
@@ -62,12 +62,11 @@ class Driver:
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
         self.stacks = StackRequests(loop)
-        self.readers = Readers(loop)
         self._core = core
         self._config = config = core.config
         self._bus = core.bus
         self._outbox = Outbox(self._bus.wanted)
-        self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals)
+        self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals, core.timing)
         self.transfers = Transfers(config.rules.size, loop, self.settle)
         self.packing = Packing(config, core.caller or Caller())
         spec = self.packing.spec
@@ -79,11 +78,14 @@ class Driver:
         self._cancel_timer: Callback = nothing
         self._cancel_pulse: Callback = nothing
         self._watchers: list[Waiter] = []
+        self._failed_checks: set[tuple[object, type]] = set()
 
     # The pool's side
 
     def start(self) -> None:
         self.loop.on_end(self.abandon)
+        if self._config.launcher.local:
+            _output.keep_in_order(id(self))
         self._outbox.emit(events.PoolStarted)
         # Published first, so that what its listeners set up is in place for the workers.
         self.settle()
@@ -156,8 +158,8 @@ class Driver:
         self.scheduler.cancel(call, monotonic())
         self.settle()
 
-    def close(self, *, at_once: bool) -> None:
-        self.scheduler.closing = True
+    def close(self, *, at_once: bool, inside: Iterable[int] = ()) -> None:
+        self.scheduler.close(inside)
         if at_once:
             self.scheduler.destroy(monotonic())
         self._notify()
@@ -206,7 +208,7 @@ class Driver:
             self._cancel_timer = self.loop.call_later(outbox.wake_at - monotonic(), self._tick)
         if not self._pulsing:
             self._pulsing = True
-            self._cancel_pulse = self.loop.call_later(PULSE, self._pulse)
+            self._cancel_pulse = self.loop.call_later(self._core.timing.pulse, self._pulse)
 
     def _publish(self) -> None:
         items, bus, loop = self._outbox.items, self._bus, self.loop
@@ -267,6 +269,11 @@ class Driver:
         if self.forked:
             return
         self._timer_at = NEVER
+        if not self._attempt(self._act_on_deadlines):
+            self._outbox.wake_at = monotonic() + self._core.timing.pulse
+        self._attempt(self.settle)
+
+    def _act_on_deadlines(self) -> None:
         self._flush()
         now = monotonic()
         if now >= self._outbox.wake_at:
@@ -275,28 +282,45 @@ class Driver:
                 if connection.slot.tasks or connection.slot.deadline <= now:
                     connection.link.poll()
             self.scheduler.tick(now)
-        self.settle()
 
     def _pulse(self) -> None:
         if self.forked:
             return
-        for connection in list(self.connections.values()):
-            if self._config.launcher.local:
-                connection.check_for_silence()
-            if connection.slot in self.scheduler.fleet.free and not connection.slot.tasks:
-                connection.link.rest()
-        if self.readers.of:
-            self.readers.break_deadlocks(self.scheduler, monotonic())
-        self.scheduler.pulse(monotonic())
-        self.settle()
-        if monotonic() >= self.transfers.trim_at:
-            self.transfers.trim(self.connections.values())
+        for check in self._check_workers, self.settle, self._trim:
+            self._attempt(check)
         if observer := self._core.observer:
             self._guard(observer.pulse)
-        busy = self.scheduler.unfinished or any(slot.tasks for slot in self.connections)
-        self._pulsing = bool(busy or self.transfers.trim_at < NEVER) and not self.ended
-        if self._pulsing:
-            self._cancel_pulse = self.loop.call_later(PULSE, self._pulse)
+        if not self.ended:
+            self._pulsing = self.scheduler.needs_pulse or self.transfers.trim_at < NEVER
+            if self._pulsing:
+                self._cancel_pulse = self.loop.call_later(self._core.timing.pulse, self._pulse)
+
+    def _check_workers(self) -> None:
+        self._flush()
+        for slot, connection in list(self.connections.items()):
+            if slot in self.scheduler.fleet.free and not slot.tasks:
+                connection.link.rest()
+            for task in slot.tasks.values():
+                if task.timeout < NEVER and task.is_paused():
+                    # Shows that it is the reader, and not the pool, that keeps the stream waiting.
+                    connection.control(_wire.CREDIT, task.id)
+        self.scheduler.pulse(monotonic())
+
+    def _trim(self) -> None:
+        if monotonic() >= self.transfers.trim_at:
+            self.transfers.trim(self.connections.values())
+
+    def _attempt(self, check: Callback) -> bool:
+        """A check that fails, as for want of a descriptor, must not end the checks after it."""
+        try:
+            check()
+        except Exception as error:
+            if (kind := (check.__name__, type(error))) not in self._failed_checks:
+                self._failed_checks.add(kind)
+                message = "A periodic check of pool %r failed, and will be tried again"
+                logging.getLogger("glasspool").exception(message, self._core.name)
+            return False
+        return True
 
     def _wind_down(self) -> None:
         self.scheduler.wind_down(monotonic())
@@ -310,6 +334,7 @@ class Driver:
             self._publish()
             self._notify()
             self.loop.on_end(None)
+            _output.release(id(self))
 
     # From connections
 
@@ -406,6 +431,21 @@ class Driver:
 
     def unclaimed(self, slot: Slot) -> Collection[int]:
         return self.connections[slot].unclaimed()
+
+    def ping(self, slot: Slot) -> None:
+        # Its time to start is over, so the worker takes the ticket and skips the frame.
+        self.connections[slot].send(Call(start_by=-NEVER), b"", 0)
+
+    def stalled(self, slot: Slot) -> bool:
+        return self.connections[slot].stalled()
+
+    def is_stopped(self, slot: Slot) -> bool:
+        if not (self._config.launcher.local and slot.pid and hasattr(os, "waitid")):
+            return False
+        try:
+            return os.waitid(os.P_PID, slot.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        except OSError:
+            return False
 
     def cancel(self, slot: Slot, task: Task) -> None:
         self.connections[slot].control(_wire.CANCEL, task.id)

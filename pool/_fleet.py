@@ -6,6 +6,7 @@
 
 - A slot holds one process at a time, and each process gets one `worker:crash` or `worker:exit`.
 - Every state that waits for a process has a deadline.
+- A temporary worker has a slot beyond `size`, which exists from `lend` until it is empty.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ class Fleet:
         self.counts = Counter({State.EMPTY: rules.size})
         self.free: dict[Slot, None] = {}  # Ready, with a lane open.
         self.dead: dict[Slot, None] = {}
+        # Temporary workers, and whether each may take a task that `may_hold_a_lane`.
+        self.lent: dict[Slot, bool] = {}
         self.awaited = set(self.slots[: rules.min_size])  # Initial slots that were never ready.
         self.last_failure = Death("start-failed")
         self.closed = False
@@ -83,6 +86,28 @@ class Fleet:
                 return
             self._spawn(next(slot for slot in self.slots if slot.state is State.EMPTY), now)
 
+    def lend(self, for_any_task: bool, now: float) -> None:
+        taken = {slot.index for slot in self.slots}
+        slot = Slot(min(set(range(len(taken) + 1)) - taken))
+        # A new list, since other threads read it.
+        self.slots = [*self.slots, slot]
+        self.lent[slot] = for_any_task
+        self.counts[State.EMPTY] += 1
+        self._spawn(slot, now)
+
+    def end_loan(self, slot: Slot, now: float) -> None:
+        if slot.state in (State.BACKOFF, State.DEAD):
+            self._vacate(slot, None, now)
+            self._drop_if_lent(slot)
+        elif not slot.displaced:
+            self.displace(slot, now)
+
+    def _drop_if_lent(self, slot: Slot) -> None:
+        if slot in self.lent and slot.state is State.EMPTY:
+            del self.lent[slot]
+            self.slots = [other for other in self.slots if other is not slot]
+            self.counts[State.EMPTY] -= 1
+
     def revive(self, now: float) -> None:
         for slot in [slot for slot in self.dead if now - slot.since >= REVIVE_EVERY]:
             self._spawn(slot, now)
@@ -105,16 +130,16 @@ class Fleet:
             return
         if slot.tasks:
             lasting = slot.budget and not (slot.displaced or slot.stopping_tasks)
-            if lasting and len(slot.tasks) < self._rules.concurrency:
+            if lasting and slot.aside is None and len(slot.tasks) < self._rules.concurrency:
                 self.free[slot] = None
         elif self.closed or not slot.budget:
             self._stop(slot, "close" if self.closed else "max-tasks", EXIT_GRACE, now)
         elif slot.displaced:
-            self._stop(slot, "moved", EXIT_GRACE, now)
-        else:
+            self._stop(slot, "idle" if slot in self.lent else "moved", EXIT_GRACE, now)
+        elif slot.aside is None:
             self.free[slot] = None
             if self.elastic:
-                self._set_deadline(slot, now + self._rules.idle_timeout)
+                self._set_deadline(slot, self._rules.idle_timeout, now)
 
     def displace(self, slot: Slot, now: float) -> None:
         """Replace the worker once its tasks have ended."""
@@ -130,7 +155,7 @@ class Fleet:
             slot.killed = True
             if slot.state is State.READY or slot.ending:
                 self._enter(slot, State.STOPPING, now)
-            self._set_deadline(slot, now + KILL_GRACE)
+            self._set_deadline(slot, KILL_GRACE, now)
             self._port.kill(slot)
 
     def condemn(self, slot: Slot, fault: Death, now: float) -> None:
@@ -151,6 +176,7 @@ class Fleet:
                 self._spawn(slot, now)
         else:
             self._crashed(slot, death, tasks, now)
+        self._drop_if_lent(slot)
 
     def _crashed(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
         starting, pid = slot.state is State.STARTING, slot.pid
@@ -183,7 +209,7 @@ class Fleet:
         self._vacate(slot, "crash", now)
         if delay:
             self._enter(slot, State.BACKOFF, now)
-            self._set_deadline(slot, now + delay)
+            self._set_deadline(slot, delay, now)
         elif respawn:
             self._spawn(slot, now)
         elif not self.closed:
@@ -199,12 +225,12 @@ class Fleet:
         elif slot.state is State.BACKOFF:
             self._spawn(slot, now)
         elif slot.state is State.READY:
-            if not slot.tasks and self._living() > self._rules.min_size:
+            if not slot.tasks and (slot in self.lent or self._living() > self._rules.min_size):
                 self._stop(slot, "idle", EXIT_GRACE, now)
         elif slot.state is State.STARTING and not slot.fault:
             detail = f"it was not ready within start_timeout={self._rules.start_timeout:g} s"
             slot.fault = Death("start-failed", detail=detail)
-            self._set_deadline(slot, now + DUMP_WAIT)
+            self._set_deadline(slot, DUMP_WAIT, now)
             self._port.dump(slot)
         else:
             self.kill(slot, None, now)
@@ -215,6 +241,7 @@ class Fleet:
         for slot in self.slots:
             if slot.state in (State.BACKOFF, State.DEAD):
                 self._vacate(slot, None, now)
+                self._drop_if_lent(slot)
             elif at_once and slot.state is not State.EMPTY:
                 self.kill(slot, "close", now)
             elif slot.state is State.STARTING and not slot.fault:
@@ -223,18 +250,19 @@ class Fleet:
                 self.released(slot, now)
 
     def _living(self) -> int:
-        return self.target - len(self.dead)
+        own = self.slots[: self._rules.size]
+        return sum(s.state not in (State.EMPTY, State.DEAD) and s.ending != "idle" for s in own)
 
     def _spawn(self, slot: Slot, now: float) -> None:
         slot.budget = self._rules.max_tasks_per_worker
         self._enter(slot, State.STARTING, now)
-        self._set_deadline(slot, now + self._rules.start_timeout)
+        self._set_deadline(slot, self._rules.start_timeout, now)
         self._port.spawn(slot)
 
     def _stop(self, slot: Slot, reason: events.ExitReason, grace: float, now: float) -> None:
         slot.ending = reason
         self._enter(slot, State.STOPPING, now)
-        self._set_deadline(slot, now + grace)
+        self._set_deadline(slot, grace, now)
         self._port.stop(slot)
 
     def _vacate(self, slot: Slot, replaces: str | None, now: float) -> None:
@@ -243,7 +271,7 @@ class Fleet:
         slot.replaces = replaces
         slot.pid = slot.ending = slot.fault = None
         slot.killed = slot.proven = slot.displaced = False
-        slot.unheeded = 0
+        slot.aside, slot.dropped = None, []
         self._enter(slot, State.EMPTY, now)
 
     def _enter(self, slot: Slot, state: State, now: float) -> None:
@@ -255,6 +283,6 @@ class Fleet:
         if state is State.DEAD:
             self.dead[slot] = None
 
-    def _set_deadline(self, slot: Slot, at: float) -> None:
-        slot.deadline = at
-        self._outbox.wake(at)
+    def _set_deadline(self, slot: Slot, seconds: float, now: float) -> None:
+        slot.deadline, slot.deadline_set = now + seconds, now
+        self._outbox.wake(slot.deadline)

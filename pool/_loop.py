@@ -41,7 +41,6 @@ class Loop(Protocol):
 
     def is_current(self) -> bool: ...
     def is_running(self) -> bool: ...
-    def current_task(self) -> object: ...
     def watch(self, fd: int, callback: Callback, write: bool = False) -> None: ...
     def unwatch(self, fd: int, write: bool = False) -> None: ...
     def call_soon(self, callback: Callback) -> None: ...
@@ -60,12 +59,19 @@ class Loop(Protocol):
         """Set, or with None clear, what is called if the event loop ends."""
 
 
-def current_loop() -> Loop:
-    if "trio" in sys.modules:
-        from ._trio_loop import TrioLoop, in_trio
+def _in_trio() -> bool:
+    if "trio" not in sys.modules:
+        return False
+    from ._trio_loop import in_trio
 
-        if in_trio():
-            return TrioLoop()
+    return in_trio()
+
+
+def current_loop() -> Loop:
+    if _in_trio():
+        from ._trio_loop import TrioLoop
+
+        return TrioLoop()
     try:
         return AsyncioLoop(asyncio.get_running_loop())
     except RuntimeError:
@@ -113,13 +119,13 @@ class AsyncioLoop:
         self.waiter: Callable[[], Waiter] = loop.create_future
 
     def is_current(self) -> bool:
-        return asyncio._get_running_loop() is self._loop
+        if asyncio._get_running_loop() is not self._loop:
+            return False
+        # trio in guest mode runs its tasks as callbacks of this loop.
+        return "trio" not in sys.modules or bool(asyncio.current_task()) or not _in_trio()
 
     def is_running(self) -> bool:
         return self._loop.is_running()
-
-    def current_task(self) -> object:
-        return asyncio.current_task()
 
     def watch(self, fd: int, callback: Callback, write: bool = False) -> None:
         if not self._ended:

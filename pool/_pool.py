@@ -26,6 +26,9 @@ from typing import (
     overload,
 )
 
+import anyio.lowlevel
+
+from . import _readers
 from ._batch import Batch, Progress
 from ._call import Call
 from ._core import Core
@@ -33,6 +36,7 @@ from ._emitter import Emitter
 from ._options import DEFAULT, PoolOptions, Timeout, configure, time_limit, whole
 from ._stats import PoolStats
 from ._stream import Stream
+from ._verdicts import unexpected_keywords
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -105,13 +109,15 @@ class Pool(Emitter):
         self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...
     ) -> Any: ...
     async def run(  # type: ignore[misc]  # mypy cannot match *Ts to *args: Any.
-        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0, **unknown: Any
     ) -> Any:
         """Run a callable, or a registered name, in a worker and return its result.
 
         Higher `priority` starts first. `timeout=None` lifts the pool's default. Pass keyword
         arguments with `functools.partial`.
         """
+        if unknown:
+            raise unexpected_keywords("run", unknown)
         core = self._core
         call = core.prepare(Call(), fn, args, timeout)
         if priority:
@@ -196,6 +202,7 @@ class Pool(Emitter):
         timeout: Timeout = DEFAULT,
         return_exceptions: bool = False,
         progress: Progress | None = None,
+        **unknown: Any,
     ) -> list[Any]:
         """Run `fn` on each item and return the results in order.
 
@@ -203,6 +210,8 @@ class Pool(Emitter):
         the number of items newly finished. The first error cancels the rest, unless
         `return_exceptions` puts errors in the list.
         """
+        if unknown:
+            raise unexpected_keywords("map", unknown)
         batch = Batch(self, fn, items, chunksize, timeout, return_exceptions, progress)
         return await batch.collect()
 
@@ -261,8 +270,11 @@ class Pool(Emitter):
         timeout: Timeout = DEFAULT,
         return_exceptions: bool = False,
         progress: Progress | None = None,
+        **unknown: Any,
     ) -> Results[Any]:
         """The lazy form of `map`, for items of any number: `async with ... as results`."""
+        if unknown:
+            raise unexpected_keywords("imap", unknown)
         return Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, ordered)
 
     @overload
@@ -271,8 +283,12 @@ class Pool(Emitter):
     ) -> Results[T]: ...
     @overload
     def stream(self, fn: str, /, *args: Any, timeout: Timeout = ...) -> Results[Any]: ...
-    def stream(self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT) -> Results[Any]:  # type: ignore[misc]
+    def stream(  # type: ignore[misc]
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
+    ) -> Results[Any]:
         """Run a generator as one task: `async with ... as items`. It waits for a slow reader."""
+        if unknown:
+            raise unexpected_keywords("stream", unknown)
         return self._core.prepare(Stream(self), fn, args, timeout)
 
     # Starting and ending
@@ -298,10 +314,9 @@ class Pool(Emitter):
         if driver is None:
             return
         try:
-            driver.close(at_once=False)
-            with driver.readers.closing():
-                while not driver.ended and (left := deadline - monotonic()) > 0:
-                    await driver.changed(left)
+            driver.close(at_once=False, inside=_readers.inside.get())
+            while not driver.ended and (left := deadline - monotonic()) > 0:
+                await driver.changed(left)
         finally:
             await driver.destroy()
 
@@ -348,6 +363,7 @@ class Pool(Emitter):
 
     async def stacks(self) -> dict[int, str]:
         """What each busy worker is executing now, by slot index, at no risk to it."""
+        await anyio.lowlevel.checkpoint()  # There may be nothing else to wait for.
         if (driver := self._core.current()) is None:
             return {}
         answers = await driver.stacks.by_task(driver.connections.values())

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from bisect import bisect_left, bisect_right, insort
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from heapq import heapify, heappop, heappush
+from itertools import islice
 
 from ._records import AHEAD, QUEUED, Slot, State, Task
 from ._wire import NEVER
@@ -32,21 +34,22 @@ class Queue:
     """
 
     def __init__(self, max_wait: float) -> None:
-        self.line: list[tuple[int, int, Task]] = []
+        self.line: list[tuple[float, int, Task]] = []
         self.pop = partial(heappop, self.line)  # Takes what `peek` gave.
         self.count = 0
         self.limited = 0  # Those that are subject to the limits.
         self._max_wait = max_wait
         self._timed = max_wait < NEVER
         self._by_age: OrderedDict[Task, None] = OrderedDict()
-        self._kinds: Counter[tuple[int, str]] = Counter()
+        self._readmitted: list[Task] = []  # Also by age. They are few, and older than most.
+        self._priorities: dict[str, list[int]] = {}  # For each kind of work, in order.
 
     def add(self, task: Task) -> None:
         self.count += 1
         if not task.exempt:
             self.limited += 1
         if self._timed:
-            self._kinds[task.priority, task.work] += 1
+            insort(self._priorities.setdefault(task.work, []), task.priority)
             if not task.exempt:
                 self._by_age[task] = None
 
@@ -55,17 +58,23 @@ class Queue:
         if not task.exempt:
             self.limited -= 1
         if self._timed:
-            kind = task.priority, task.work
-            self._kinds[kind] -= 1
-            if not self._kinds[kind]:
-                del self._kinds[kind]
-            self._by_age.pop(task, None)
+            priorities = self._priorities[task.work]
+            del priorities[bisect_right(priorities, task.priority) - 1]
+            if not priorities:
+                del self._priorities[task.work]
+            self._forget_age(task)
+
+    def _forget_age(self, task: Task) -> None:
+        self._by_age.pop(task, None)
+        if task.returns and task in self._readmitted:
+            self._readmitted.remove(task)
 
     def readmit(self, task: Task) -> None:
         """For a task that was counted as started, but that its worker never claimed."""
         self.add(task)
         if task in self._by_age:
-            self._by_age = OrderedDict.fromkeys(sorted(self._by_age, key=lambda t: t.submitted))
+            del self._by_age[task]
+            insort(self._readmitted, task, key=self.expiry)
 
     def push(self, task: Task) -> None:
         task.phase = QUEUED
@@ -80,6 +89,16 @@ class Queue:
             heappop(line)
         return None
 
+    def peek_unblocking(self) -> Task | None:
+        """As `peek`, but a task that cannot come to hold a lane is first moved to the head."""
+        head = self.peek()
+        if head is not None and head.may_hold_a_lane:
+            others = (e for e in self.line if e[2].phase is QUEUED and not e[2].may_hold_a_lane)
+            if entry := min(others, default=None):
+                heappush(self.line, (-NEVER, entry[1], entry[2]))
+                return entry[2]
+        return head
+
     def compact(self) -> None:
         if len(self.line) > 2 * self.count + 32 or not self.count:
             self.line[:] = [entry for entry in self.line if entry[2].phase is QUEUED]
@@ -90,11 +109,15 @@ class Queue:
 
     def expired(self, now: float) -> Iterator[Task]:
         """Yield each task whose wait is over, once."""
-        while self.next_expiry() <= now:
-            yield self._by_age.popitem(last=False)[0]
+        while (task := self._oldest()) and self.expiry(task) <= now:
+            self._forget_age(task)
+            yield task
 
     def next_expiry(self) -> float:
-        return self.expiry(next(iter(self._by_age))) if self._by_age else NEVER
+        return self.expiry(task) if (task := self._oldest()) else NEVER
+
+    def _oldest(self) -> Task | None:
+        return min([*islice(self._by_age, 1), *self._readmitted[:1]], key=self.expiry, default=None)
 
     def hopeless_wait(
         self, task: Task, slots: Iterable[Slot], lanes: int, estimates: Estimates, now: float
@@ -106,11 +129,11 @@ class Queue:
         """
         limit = self._max_wait
         work = filled = 0.0
-        for (priority, name), count in self._kinds.items():
-            if priority >= task.priority:
-                estimate = estimates.get(name, 0.0)
-                work += count * estimate
-                filled += count * min(estimate / limit, 1)
+        for name, priorities in self._priorities.items():
+            count = len(priorities) - bisect_left(priorities, task.priority)
+            estimate = estimates.get(name, 0.0)
+            work += count * estimate
+            filled += count * min(estimate / limit, 1)
         capacity = 0
         for slot in slots:
             if slot.state is State.DEAD:

@@ -52,6 +52,8 @@ class Task:
     exempt: bool = False  # From the queue's limits, as part of a batch.
     bulky: bool = False  # Too big to hand ahead. Set, as is `large`, by `Port.pack`.
     large: bool = False  # Copying it takes a noticeable time.
+    is_stream: bool = False
+    may_hold_a_lane: bool = False  # A stream that was not opened inside another stream's block.
 
     phase: Phase = NOWHERE
     slot: Slot | None = None
@@ -60,8 +62,11 @@ class Task:
     started: float | None = None
     start_by: float = NEVER  # The deadline on its ticket.
     deadline: float = NEVER
+    deadline_set: float = 0.0  # When.
     cost: float = 0.0
+    returns: int = 0  # Times that it went back in line after it was counted as started.
     bounces: int = 0  # Workers that died before they could claim it.
+    still: float | None = None  # `Clock.awake` since which it has been unclaimed, or paused.
     stuck_loading: bool = False
     signalled: float = -NEVER  # When its worker was last signalled for its stack.
     timed_out: bool = False
@@ -75,6 +80,10 @@ class Task:
     duration: float = 0.0
     cpu: float = 0.0
 
+    def is_paused(self) -> bool:
+        """Whether it is a stream that can send no more until its reader reads on."""
+        return False
+
 
 class Slot:
     """A place for one worker at a time."""
@@ -86,19 +95,21 @@ class Slot:
         self.node: str | None = None  # Of its latest worker, so that a death can be placed.
         self.since = 0.0  # When it entered its state.
         self.deadline = NEVER
+        self.deadline_set = 0.0  # When.
         # In the order in which the worker takes them.
         self.tasks: dict[int, Task] = {}
         self.load = 0.0  # Their expected run time.
         self.budget: float = NEVER  # Tasks that the worker may still be given.
         self.proven = False  # The worker has finished a task.
         self.stopping_tasks = 0  # Each may yet cost the worker.
-        self.unheeded = 0  # Pulses at which it had claimed nothing, since its last result.
+        self.aside: float | None = None  # `Clock.awake` when it was found not to respond.
+        self.dropped: list[Task] = []  # Those that were taken back from it then.
         self.crashes = 0
         self.replaces: str | None = None
         self.ending: ExitReason | None = None
         self.fault: Death | None = None  # Why the pool gave up on the worker.
         self.killed = False
-        self.displaced = False  # Its launcher has a better place for it.
+        self.displaced = False  # It ends once its tasks have.
 
 
 class Port(Protocol):
@@ -118,6 +129,15 @@ class Port(Protocol):
 
     def unclaimed(self, slot: Slot) -> Collection[int]:
         """The tasks that the worker is known not to have claimed yet. It keeps them."""
+
+    def ping(self, slot: Slot) -> None:
+        """Send a ticket for no task. It is `unclaimed` until the worker looks for work."""
+
+    def stalled(self, slot: Slot) -> bool:
+        """Whether the worker's output has ended, or has stood half-way since the last call."""
+
+    def is_stopped(self, slot: Slot) -> bool:
+        """Whether the worker is known to have been stopped by a signal."""
 
     def probe(self, slot: Slot, task: Task) -> None:
         """Ask how long the task has run. The answer is `Scheduler.status`."""

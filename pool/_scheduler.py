@@ -10,15 +10,17 @@ The rules that it keeps:
    could make that show: a cancel, a kill, a more urgent task, a free worker, or a slow task in
    front of it.
 5. The worker's own clock decides a timeout, unless the worker cannot answer: see `_timeouts`.
-6. A worker that will not take up its tasks is replaced, and they go back in line.
+6. Work that stands still is moved, and no call fails for it: see `_stalls`.
 """
 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from . import _verdicts, events
+from ._clock import Clock, Timing
 from ._errors import RejectedError
 from ._fleet import Fleet
 from ._launcher import Death
@@ -39,6 +41,7 @@ from ._records import (
     Task,
     Totals,
 )
+from ._stalls import Stalls
 from ._timeouts import Timeouts
 from ._wire import NEVER
 
@@ -47,15 +50,15 @@ AHEAD_WORK = 0.003
 AHEAD_TASKS = 64
 # A task that runs this long was not short after all, and those behind it are recalled.
 STALL = 0.006
-PULSE = 0.2
-# Pulses at which a worker may have claimed none of its tasks. A pause of the machine adds none.
-MAX_UNHEEDED = 25
 MAX_BOUNCES = 3  # Workers that may die under a task which they have not claimed.
+_AWAITS_PROCESS = State.STARTING, State.STOPPING
 _LONG = 1.0  # The cost of a task that is not known to be short.
 
 
 class Scheduler:
-    def __init__(self, rules: Rules, port: Port, outbox: Outbox, totals: Totals) -> None:
+    def __init__(
+        self, rules: Rules, port: Port, outbox: Outbox, totals: Totals, timing: Timing
+    ) -> None:
         self.rules = rules
         self.fleet = Fleet(rules, port, outbox, totals)
         self.queue = Queue(rules.max_queue_wait)
@@ -63,10 +66,14 @@ class Scheduler:
         self.unfinished: dict[int, Task] = {}
         self.closing = False
         self.holds = 0  # Batches that a close lets finish.
+        # Streams and batches that a close was called from, each with `Clock.awake` at that time.
+        self.closed_inside: dict[int, float] = {}
         self._port = port
         self._outbox = outbox
         self._totals = totals
-        self._timeouts = Timeouts(rules, port, outbox)
+        self.timeouts = Timeouts(rules, port, outbox, timing)
+        self._clock = Clock(timing)
+        self._stalls = Stalls(self, port, self._clock, timing)
         self._roomy: dict[Slot, None] = {}  # Busy slots that may take a task ahead.
         self._lending: dict[Slot, None] = {}  # Slots from which one may be recalled.
         self._lowest_ahead: float = NEVER
@@ -80,9 +87,10 @@ class Scheduler:
         if fleet.dead:
             fleet.revive(now)
             if fleet.hopeless:
-                self._fail_to_start(task, now)
+                self.fail_to_start(task, now)
                 return
-        if not (task.exempt or fleet.free or self._admit(task, now)):
+        starts_now = fleet.free and not (task.may_hold_a_lane and fleet.lent)
+        if not (task.exempt or starts_now or self._admit(task, now)):
             return
         if "task:queued" in self._outbox.wanted:
             self._outbox.emit(events.TaskQueued, task=task.name, task_id=task.id)
@@ -135,30 +143,34 @@ class Scheduler:
     def _expire(self, task: Task, now: float) -> None:
         self._reject(task, _verdicts.queue_wait(self.rules, task, None), None, now)
 
-    def _fail_to_start(self, task: Task, now: float) -> None:
+    def fail_to_start(self, task: Task, now: float) -> None:
         self.finish(task, "crash", _verdicts.cannot_start(self.rules, self.fleet.last_failure), now)
 
     # Dispatch
 
     def _dispatch(self, now: float) -> None:
-        free, queue = self.fleet.free, self.queue
+        free, lent, queue = self.fleet.free, self.fleet.lent, self.queue
         while free and (task := self._next(now)):
-            if self.rules.concurrency == 1:
+            if self.rules.concurrency == 1 and not lent:
                 slot = free.popitem()[0]
-            else:
-                slot = min(free, key=lambda slot: len(slot.tasks))
+            elif fit := [s for s in free if not task.may_hold_a_lane or lent.get(s, True)]:
+                slot = min(fit, key=lambda slot: len(slot.tasks))
                 if len(slot.tasks) + 1 == self.rules.concurrency or slot.budget == 1:
                     del free[slot]
+            else:
+                break
             queue.pop()
             self._send(slot, task, NEVER, now)
             self._start(slot, task, now)
+            if lent and task.may_hold_a_lane and slot in lent:
+                self.fleet.end_loan(slot, now)  # It was lent for this one.
         if queue.line and self.fleet.elastic:
             self.fleet.grow(queue.count, now)
 
     def _next(self, now: float) -> Task | None:
         """The task at the head of the line, packed and with its cost estimated."""
         queue = self.queue
-        while task := queue.peek():
+        while task := queue.peek_unblocking() if self.fleet.lent else queue.peek():
             if now - task.submitted > self.rules.max_queue_wait and not task.exempt:
                 self._expire(task, now)
             elif failure := self._port.pack(task):
@@ -178,7 +190,8 @@ class Scheduler:
     def _start(self, slot: Slot, task: Task, at: float) -> None:
         self.queue.remove(task)
         first = task.worker is None
-        task.started, task.wait = at, at - task.submitted
+        task.started = task.deadline_set = at
+        task.wait = at - task.submitted
         task.worker, task.pid = slot.index, slot.pid
         if task.large:
             task.phase = PAUSED
@@ -214,8 +227,8 @@ class Scheduler:
         slot.budget += 1
         if task.outcome is None:
             if started:
-                task.started = None
-                task.bounces += 1
+                task.started = task.still = None
+                task.returns += 1
                 self.queue.readmit(task)
             self.queue.push(task)
             self._outbox.wake(self.queue.expiry(task))
@@ -225,7 +238,7 @@ class Scheduler:
     def balance(self, now: float) -> None:
         """Move waiting tasks between workers. Called once after a burst of other inputs."""
         while self.fleet.free and self._lending:
-            self._recall(next(iter(self._lending)), now)
+            self.recall(next(iter(self._lending)), now)
             self._dispatch(now)
         if not (self._roomy and self.queue.line and self.rules.hand_ahead):
             return
@@ -236,7 +249,7 @@ class Scheduler:
             if slot.load >= AHEAD_WORK or len(slot.tasks) > AHEAD_TASKS or not slot.budget:
                 continue
             task = self._next(now)
-            if task is None or task.cost > AHEAD_WORK:
+            if task is None or task.cost > AHEAD_WORK or (task.may_hold_a_lane and self.fleet.lent):
                 self._roomy = dict.fromkeys([slot, *slots])
                 break
             self.queue.pop()
@@ -252,11 +265,14 @@ class Scheduler:
     def _is_brisk(self, slot: Slot, now: float) -> bool:
         for task in slot.tasks.values():
             running = task.phase is RUNNING and task.outcome is None and slot.state is State.READY
-            return running and now - (task.started or 0.0) < STALL
+            return running and slot.aside is None and now - (task.started or 0.0) < STALL
         return False
 
-    def _recall(self, slot: Slot, now: float, *, everything: bool = False) -> None:
-        """Put the tasks handed ahead back in line; from a lost worker, `everything` unclaimed."""
+    def recall(self, slot: Slot, now: float, *, everything: bool = False) -> None:
+        """Put the tasks handed ahead back in line.
+
+        From a worker that is set aside, or lost (`everything`), all that are unclaimed go back.
+        """
         self._lending.pop(slot, None)
         if not self._lending:
             self._lowest_ahead = NEVER
@@ -264,24 +280,26 @@ class Scheduler:
             if (task := slot.tasks.get(task_id)) is None:
                 continue
             started = task.phase is not AHEAD and task.outcome is None
-            if started and not (everything or self._is_stale(task, now)):
+            if started and not everything and slot.aside is None:
                 task.start_by = NEVER
                 self._port.send(slot, task)
             else:
                 self._take_back(slot, task)
         if not everything:
+            if slot.aside is not None:
+                self._port.ping(slot)
             self._roomy[slot] = None
             self.fleet.released(slot, now)
 
     def _recall_to_line(self, task: Task, now: float) -> bool:
         """Recall the task if it was handed ahead. Returns whether it is now in line."""
         if task.phase is AHEAD and task.slot in self._lending:
-            self._recall(task.slot, now)
+            self.recall(task.slot, now)
         return task.phase is QUEUED
 
     def _recall_all(self, now: float) -> None:
         for slot in list(self._lending):
-            self._recall(slot, now)
+            self.recall(slot, now)
 
     # News from workers
 
@@ -310,7 +328,7 @@ class Scheduler:
             self._report_timeout(slot, task, None, now)
         self._unassign(slot, task)
         task.started = None
-        slot.proven, slot.unheeded = True, 0
+        slot.proven = True
         if outcome is not None:
             self.finish(task, outcome, value, now)
         self._advance(slot, ended, now)
@@ -334,7 +352,7 @@ class Scheduler:
 
     def status(self, slot: Slot, task: Task, elapsed: float, stack: str | None, now: float) -> None:
         """The task has run for `elapsed`, or, if that is negative, is off the clock."""
-        if self._timeouts.on_answer(task, elapsed, now):
+        if self.timeouts.on_answer(task, elapsed, now):
             self._time_out(slot, task, stack, now)
 
     def dumped(self, slot: Slot, stack: str | None, now: float) -> None:
@@ -345,18 +363,21 @@ class Scheduler:
     def condemn(self, slot: Slot, fault: Death, now: float) -> None:
         """The worker is alive but unfit. Its death will be a crash."""
         self.fleet.condemn(slot, fault, now)
-        self._recall(slot, now, everything=True)
+        slot.dropped += [task for task in slot.tasks.values() if task.phase is not AHEAD]
+        self.recall(slot, now, everything=True)
         self._dispatch(now)
 
     def exited(self, slot: Slot, death: Death, now: float) -> None:
-        if not slot.fault and self._timeouts.explains_death(slot, now):
+        if not slot.fault and self.timeouts.explains_death(slot, now):
             slot.ending = slot.ending or "timeout"
         if slot.ending:
             fate = _verdicts.killed_for_another(slot.ending, death.signal)
         else:
             fate = death = slot.fault or death
         sent = list(slot.tasks.values())
-        self._recall(slot, now, everything=True)
+        dropped = slot.dropped
+        unstarted = {*dropped, *(task for task in sent if task.phase is not AHEAD)}
+        self.recall(slot, now, everything=True)
         names = tuple(task.name for task in slot.tasks.values())
         pid = slot.pid
         for task in list(slot.tasks.values()):
@@ -367,12 +388,15 @@ class Scheduler:
             self._unassign(slot, task)
         self._roomy.pop(slot, None)
         self.fleet.exited(slot, death, names, now)
-        for task in sent:
-            if task.phase is NOWHERE or task.bounces > MAX_BOUNCES:
+        for task in unstarted:
+            task.bounces += 1
+        for task in dict.fromkeys(sent + dropped):
+            keeps_losing_workers = task.phase is QUEUED and task.bounces > MAX_BOUNCES
+            if keeps_losing_workers or (task.phase is NOWHERE and task in sent):
                 self.finish(task, "crash", _verdicts.crashed(self.rules, task, pid, fate), now)
         if self.fleet.hopeless:
             while waiting := self.queue.peek():
-                self._fail_to_start(waiting, now)
+                self.fail_to_start(waiting, now)
         self._dispatch(now)
 
     # Stopping tasks
@@ -416,26 +440,27 @@ class Scheduler:
         self.finish(task, "timeout", error, now)
 
     def _ask_to_stop(self, slot: Slot, task: Task, then_kill: bool, now: float) -> None:
-        self._recall(slot, now)
+        self.recall(slot, now)
         if task.slot is slot:
             self._port.cancel(slot, task)
             if then_kill:
                 slot.stopping_tasks += 1
                 self.fleet.free.pop(slot, None)
-                self._timeouts.enter(task, STOPPING, now + self.rules.kill_timeout)
+                self.timeouts.enter(task, STOPPING, self.rules.kill_timeout, now)
         self._dispatch(now)
 
     # Time
 
     def tick(self, now: float) -> None:
         """Act on deadlines. All that workers have said so far must have been passed in first."""
+        self._skip_pause(now)
         self._outbox.wake_at = NEVER
         for task in self.queue.expired(now):
             if self._recall_to_line(task, now):
                 self._expire(task, now)
         for slot in self.fleet.slots:
             if slot in self._lending and not self._is_brisk(slot, now):
-                self._recall(slot, now)
+                self.recall(slot, now)
             for task in [task for task in slot.tasks.values() if task.deadline <= now]:
                 if task.slot is slot:
                     self._overdue(slot, task, now)
@@ -449,27 +474,30 @@ class Scheduler:
         if task.phase is STOPPING:
             task.deadline = NEVER
             self.fleet.kill(slot, "timeout" if task.timed_out else "cancelled", now)
-            self._recall(slot, now, everything=True)
-        elif self._timeouts.on_deadline(slot, task, now):
+            self.recall(slot, now, everything=True)
+        elif self.timeouts.on_deadline(slot, task, now):
             self._time_out(slot, task, None, now)
 
     def pulse(self, now: float) -> None:
-        """Call every `PULSE` seconds while there is work."""
-        for slot in self.fleet.slots:
-            if not (slot.tasks and (unclaimed := self._port.unclaimed(slot))):
-                continue
-            idle = len(unclaimed) == len(slot.tasks)
-            slot.unheeded += idle
-            if idle and slot.unheeded >= MAX_UNHEEDED and self.rules.start_timeout < NEVER:
-                # Its tasks go back in line in `exited`, which limits how often they may.
-                self.fleet.condemn(slot, _verdicts.unheeding(MAX_UNHEEDED * PULSE), now)
-            elif any(self._is_stale(t, now) for t in slot.tasks.values() if t.id in unclaimed):
-                self._recall(slot, now)
+        """Call once every `Timing.pulse` for as long as `needs_pulse`."""
+        self._skip_pause(now)
+        self._stalls.check(now)
         self._dispatch(now)
 
-    def _is_stale(self, task: Task, now: float) -> bool:
-        """Of an unclaimed task: its worker has had time enough, and its wait is over."""
-        return now - task.sent > 2 * PULSE and self.queue.expiry(task) < now
+    @property
+    def needs_pulse(self) -> bool:
+        return bool(self.unfinished or self.fleet.lent) or any(
+            slot.tasks or slot.aside is not None or slot.state in _AWAITS_PROCESS
+            for slot in self.fleet.slots
+        )
+
+    def _skip_pause(self, now: float) -> None:
+        slots = self.fleet.slots
+        waiting: list[Slot | Task] = [slot for slot in slots if slot.state in _AWAITS_PROCESS]
+        waiting += [task for slot in slots for task in slot.tasks.values() if task.deadline < NEVER]
+        for delayed in self._clock.advance(now, waiting):
+            if isinstance(delayed, Task):
+                self.timeouts.after_pause(delayed)
 
     # Ending
 
@@ -482,7 +510,7 @@ class Scheduler:
             self._leave_queue(task)
             if task.started is not None:
                 task.duration = task.duration or now - task.started
-            elif task.worker is None or task.bounces:
+            elif task.worker is None or task.returns:
                 task.wait = now - task.submitted
             if task.error is None and value is not None:
                 task.error = _verdicts.describe(value)
@@ -495,6 +523,11 @@ class Scheduler:
             task.phase = NOWHERE
             self.queue.remove(task)
             self.queue.compact()
+
+    def close(self, inside: Iterable[int] = ()) -> None:
+        self.closing = True
+        for owner in inside:
+            self.closed_inside.setdefault(owner, self._clock.awake)
 
     def wind_down(self, now: float) -> None:
         """While closing, call after every other input: it ends the workers once work is done."""

@@ -6,7 +6,7 @@ from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _wire
+from . import _readers, _wire
 from ._call import Call
 from ._codec import LARGE
 from ._connection import Message
@@ -23,12 +23,11 @@ class Stream(Call):
     """Items wait here unloaded. The worker sends more only as reading them returns its credit."""
 
     def __init__(self, pool: Pool) -> None:
-        super().__init__(kind=_wire.STREAM)
+        super().__init__(kind=_wire.STREAM, is_stream=True)
         self._pool = pool
         self._driver: Driver | None = None
         self._items: deque[tuple[Message, float]] = deque()
         self._freed = 0.0
-        self.moved_at = 0.0  # When an item last arrived or was read.
         self._inside = self._cut_short = False
         # A large item is loaded off the loop. If its reader is cancelled, the next read gets it.
         self._loading = False
@@ -37,7 +36,6 @@ class Stream(Call):
     def add_item(self, item: Message, cost: float) -> None:
         if self.outcome is None:
             self._items.append((item, cost))
-            self.moved_at = monotonic()
             self.deliver()
         else:
             item.discard()
@@ -50,12 +48,13 @@ class Stream(Call):
             raise RuntimeError("A stream can be entered only once")
         driver = self._driver = self._pool._core.open()
         self._pool._core.identify(self)
+        self.may_hold_a_lane = not _readers.inside.get()
         driver.submit(self)
         if self.delivered:
             await driver.checkpoint()
             raise self.value
         self._inside = True
-        driver.readers.enter(self)
+        _readers.enter(self.id)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -65,7 +64,7 @@ class Stream(Call):
 
     def _stop(self, error: BaseException | None) -> None:
         assert self._driver is not None
-        self._driver.readers.leave(self)
+        _readers.leave(self.id)
         while self._items:
             self._items.popleft()[0].discard()
         self._loading, self._loaded = False, None
@@ -94,8 +93,7 @@ class Stream(Call):
             elif self._items:
                 item, cost = self._items.popleft()
                 self._freed += cost
-                self.moved_at = monotonic()
-                driver.readers.read(self)
+                self.still = None
                 if self._freed >= _wire.STREAM_WINDOW / 2 and self.slot is not None:
                     driver.connections[self.slot].control(_wire.CREDIT, self.id, self._freed)
                     self._freed = 0.0

@@ -3,11 +3,13 @@
     RUNNING or PAUSED -> (deadline) -> PROBED -> (no answer) -> SIGNALLED -> timed out
 
 The pool's clock only says when to ask. The worker's answer decides, and may send the task back to
-RUNNING or PAUSED. A worker that cannot answer is taken to be running a task that it has claimed.
+RUNNING or PAUSED. A worker that cannot answer is taken to be running a task that it has claimed,
+and then the pool's clock decides, which leaves out pauses: see `_clock`.
 """
 
 from __future__ import annotations
 
+from ._clock import Timing
 from ._fleet import DUMP_WAIT
 from ._options import Rules
 from ._records import (
@@ -23,22 +25,35 @@ from ._records import (
     Slot,
     Task,
 )
+from ._wire import NEVER
 
-# A helper thread gets the GIL well within this, unless C code holds it.
-ANSWER_WAIT = 0.1
+# A task whose clock stands just short of its limit is not asked more often than this.
+_MIN_WAIT = 0.005
 # The signal for a stack can be fatal. A death this soon after it is no fault of the task's code.
 SIGNAL_RISK = 1.0
 
 
 class Timeouts:
-    def __init__(self, rules: Rules, port: Port, outbox: Outbox) -> None:
+    def __init__(self, rules: Rules, port: Port, outbox: Outbox, timing: Timing) -> None:
+        self._timing = timing
         self._rules = rules
         self._port = port
         self._outbox = outbox
 
-    def enter(self, task: Task, phase: Phase, deadline: float) -> None:
-        task.phase, task.deadline = phase, deadline
-        self._outbox.wake(deadline)
+    def enter(self, task: Task, phase: Phase, seconds: float, now: float) -> None:
+        task.phase, task.deadline, task.deadline_set = phase, now + seconds, now
+        self._outbox.wake(task.deadline)
+
+    def restart(self, slot: Slot, task: Task, now: float) -> None:
+        """The task is not claimed, so not started. It may start just before the next pulse."""
+        if task.phase is RUNNING and task.timeout < NEVER:
+            self.enter(task, RUNNING, self._timing.pulse + task.timeout, now)
+            self._port.probe(slot, task)
+
+    def after_pause(self, task: Task) -> None:
+        """The deadline has been put off, but the worker may have been running all the while."""
+        if task.phase is RUNNING and task.slot is not None:
+            self._port.probe(task.slot, task)
 
     def on_deadline(self, slot: Slot, task: Task, now: float) -> bool:
         """The task's deadline has passed. Returns whether it has timed out."""
@@ -46,11 +61,11 @@ class Timeouts:
             return True
         if task.phase is not PROBED:
             task.stuck_loading = task.phase is PAUSED
-            self.enter(task, PROBED, now + ANSWER_WAIT)
+            self.enter(task, PROBED, self._timing.answer_wait, now)
             self._port.probe(slot, task)
         elif task.id not in self._port.unclaimed(slot):
             task.signalled = now
-            self.enter(task, SIGNALLED, now + DUMP_WAIT)
+            self.enter(task, SIGNALLED, DUMP_WAIT, now)
             self._port.dump(slot)
         else:
             # Not claimed, so not started: its clock starts again.
@@ -66,9 +81,9 @@ class Timeouts:
             return True
         if elapsed >= 0:
             task.stuck_loading = False
-            self.enter(task, RUNNING, now + task.timeout - elapsed)
+            self.enter(task, RUNNING, max(task.timeout - elapsed, _MIN_WAIT), now)
         elif task.phase is not PAUSED:
-            self.enter(task, PAUSED, now + self._rules.start_timeout)
+            self.enter(task, PAUSED, self._rules.start_timeout, now)
         return False
 
     def explains_death(self, slot: Slot, now: float) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any
 
 import trio
+import trio.testing
 from trio import lowlevel
 
 from ._loop import Callback, Waiter, Work, nothing
@@ -51,19 +53,18 @@ class TrioLoop:
         self._idle = _Waiter()
         self._on_end: Callback | None = None
         self._ended = False
+        self._clock_is_mock = isinstance(lowlevel.current_clock(), trio.testing.MockClock)
         self.waiter: Callable[[], Waiter] = _Waiter
 
     def is_current(self) -> bool:
         try:
+            lowlevel.current_task()  # In guest mode, the host's tasks see trio's token too.
             return lowlevel.current_trio_token() is self._token
         except RuntimeError:
             return False
 
     def is_running(self) -> bool:
         return not self._ended
-
-    def current_task(self) -> object:
-        return lowlevel.current_task()
 
     def watch(self, fd: int, callback: Callback, write: bool = False) -> None:
         wait = lowlevel.wait_writable if write else lowlevel.wait_readable
@@ -100,18 +101,30 @@ class TrioLoop:
     def call_later(self, delay: float, callback: Callback) -> Callback:
         due = True
 
+        def fire() -> None:
+            if due and not self._ended:
+                callback()
+
         async def wait() -> None:
             await trio.sleep(max(delay, 0))
-            if due:
-                callback()
+            fire()
 
         def cancel() -> None:
             nonlocal due
             due = False
-            cancel_task()
+            stop_waiting()
 
-        cancel_task = self.spawn(wait)
+        stop_waiting = self._start_timer(delay, fire) if self._clock_is_mock else self.spawn(wait)
         return cancel
+
+    def _start_timer(self, delay: float, callback: Callback) -> Callback:
+        """Workers run in real time, whatever a test does with trio's clock."""
+        timer = threading.Timer(
+            min(delay, threading.TIMEOUT_MAX), self.call_from_thread, [callback]
+        )
+        timer.daemon = True
+        timer.start()
+        return timer.cancel
 
     def spawn(
         self, work: Work, context: Context | None = None, then: Callback = nothing

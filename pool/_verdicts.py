@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ._errors import (
     PoolClosedError,
-    PoolError,
     QueueFullError,
     QueueWaitError,
     RejectedError,
@@ -21,7 +22,7 @@ from .events import ErrorInfo
 def queue_full(rules: Rules, task: Task, retry_after: float) -> QueueFullError:
     return QueueFullError(
         f"Pool {rules.name!r} refused {task.name}: no worker is free and the queue is full "
-        f"(max_queue={rules.max_queue}). Retry later, or raise size or max_queue.",
+        f"(max_queue={rules.max_queue}). Retry later, or raise max_queue or the number of workers.",
         retry_after=retry_after,
     )
 
@@ -31,7 +32,7 @@ def queue_wait(rules: Rules, task: Task, projected: float | None) -> QueueWaitEr
     what = "it did not start within" if projected is None else f"a {projected:.3g} s wait is over"
     return QueueWaitError(
         f"Pool {rules.name!r} refused {task.name}: {what} max_queue_wait={limit:g} s. "
-        "Retry later, or raise size or max_queue_wait.",
+        "Retry later, or raise max_queue_wait or the number of workers.",
         retry_after=max(limit, (projected or 0) - limit),
     )
 
@@ -52,7 +53,9 @@ def explain(death: Death) -> str:
     if death.detail:
         return death.detail
     if death.signal == "SIGKILL":
-        return "it got SIGKILL; if the system ran out of memory, set memory_limit or lower size"
+        return (
+            "it got SIGKILL; if the system ran out of memory, set memory_limit or use fewer workers"
+        )
     return f"it got {death.signal}" if death.signal else f"it exited with code {death.exit_code}"
 
 
@@ -61,11 +64,18 @@ def killed_for_another(reason: str, signal: str | None) -> Death:
     return Death("killed", signal=signal, detail=detail)
 
 
-def unheeding(seconds: float) -> Death:
-    detail = (
-        f"it took up no task for {seconds:g} s; it was stopped, or held up by a thread or "
-        "finalizer that was left behind in it"
-    )
+def unresponsive(rules: Rules, output_stalled: bool) -> Death:
+    limit = f"start_timeout={rules.start_timeout:g} s"
+    if output_stalled:
+        detail = (
+            f"its output was cut off or garbled, and no more came within {limit}; it was stopped, "
+            "or a task wrote to the pool's pipe or closed it"
+        )
+    else:
+        detail = (
+            f"it took up no task within {limit}; it was stopped, or held up by a thread or "
+            "finalizer that was left behind in it"
+        )
     return Death(
         "killed", signal="SIGKILL", stack=f"The worker was killed: {detail}.\n", detail=detail
     )
@@ -102,16 +112,24 @@ def _crash_error(message: str, death: Death) -> WorkerCrashError:
     )
 
 
-def deadlocked(rules: Rules, task: Task) -> PoolError:
-    return PoolError(
-        f"{task.name} could never start: every worker of pool {rules.name!r} is running a stream "
-        "that is paused until this caller reads on. Raise size, set concurrency=2, or use "
-        "another pool for the work on each item."
+def closed(name: str, how: str) -> PoolClosedError:
+    return PoolClosedError(f"Pool {name!r} {how}.")
+
+
+def closed_by_reader(rules: Rules, task: Task) -> PoolClosedError:
+    return closed(
+        rules.name,
+        f"was closed by the reader of {task.name}, which then read nothing for start_timeout="
+        f"{rules.start_timeout:g} s. Leave the stream's block before closing the pool",
     )
 
 
-def closed(name: str, how: str) -> PoolClosedError:
-    return PoolClosedError(f"Pool {name!r} {how}. `await pool.ready()` or `async with` reopens it.")
+def unexpected_keywords(method: str, keywords: Iterable[str]) -> TypeError:
+    name = next(iter(keywords))
+    return TypeError(
+        f"{method}() got an unexpected keyword argument {name!r}. To pass it to the task, use "
+        f"functools.partial(fn, {name}=...)."
+    )
 
 
 def describe(error: BaseException) -> ErrorInfo:

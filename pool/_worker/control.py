@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import sys
-from _thread import RLock, allocate_lock, start_new_thread
-from time import monotonic
+from _thread import RLock, allocate_lock, get_ident, start_new_thread
 
 from .. import _wire
 from .._codec import dumps
 from .channel import read_frames
+from .clock import clock
+from .frames import stacks_of
 from .job import Job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from types import FrameType
+    from collections.abc import Callable
 
+    from .._codec import Parcel
     from .channel import Channel
+
+# A write to the pool takes well under this, unless the pool is not reading.
+_WRITE_TIME = 0.01
 
 
 class Control:
@@ -28,11 +31,8 @@ class Control:
         # Requests can overtake their task's frame, or come after its end; the newest are kept.
         self._early: dict[tuple[int, int], None] = {}
         self._max_early = 256 + 2 * concurrency
-        # Until a thread has begun, it hides all others from a crash dump.
-        self._begun = allocate_lock()
-        self._begun.acquire()
-        start_new_thread(self._serve, ())
-        self._begun.acquire()
+        _start_thread(self._serve)
+        _start_thread(lambda: clock.watch(self.jobs))
 
     def begin(self, task_id: int) -> Job:
         job = Job(task_id)
@@ -53,16 +53,32 @@ class Control:
 
     def resume(self, job: Job, elapsed: float = 0.0) -> None:
         with self._lock:
-            job.since = monotonic() - elapsed
+            job.since = clock.now() - elapsed
             self._channel.send(_wire.STATUS, job.id, b"", elapsed)
 
+    def send_off_clock(self, kind: int, task_id: int, body: bytes | Parcel, a: float = 0.0) -> None:
+        """Send from within a task, which is not to blame if the pool is late to read."""
+        self.wait_for_pool(lambda: self._channel.send(kind, task_id, body, a), _WRITE_TIME)
+
+    def wait_for_pool(self, wait: Callable[[], object], counted: float) -> None:
+        """At most `counted` seconds of the wait are run time of this thread's tasks."""
+        thread = get_ident()
+        clock.waiting[thread] = limit = clock.now() + counted
+        try:
+            wait()
+        finally:
+            if (excess := clock.now() - limit) > 0:
+                for job in list(self.jobs.values()):
+                    if job.thread == thread and job.since is not None:
+                        job.since += excess
+            clock.waiting.pop(thread, None)
+
     def _serve(self) -> None:
-        self._begun.release()
         for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
             if kind == _wire.TRIM:
                 self._channel.trim()
             elif kind == _wire.STACKS:
-                stacks = {job.id: _stack_of(job) for job in list(self.jobs.values())}
+                stacks = stacks_of(list(self.jobs.values()))
                 self._channel.send(_wire.STACKS, task_id, dumps(stacks, 5))
             else:
                 self._answer(kind, task_id, amount)
@@ -76,7 +92,7 @@ class Control:
                     del self._early[next(iter(self._early))]
             if kind == _wire.PROBE:
                 elapsed = job.elapsed() if job else _wire.OFF_CLOCK
-                stack = _stack_of(job) if job else []
+                stack = stacks_of([job]).get(task_id, []) if job else []
                 self._channel.send(_wire.STATUS, task_id, dumps(stack, 5), elapsed)
                 return
         if job is not None:
@@ -87,36 +103,14 @@ class Control:
                 wake()
 
 
-def _stack_of(job: Job) -> list[tuple[str, int, str]]:
-    """Raw locations, innermost first. Formatting would need imports, and so many GIL waits."""
-    if job.coroutine is not None and not job.coroutine.cr_running:
-        frames = list(_awaited(job.coroutine))[::-1]
-    else:
-        frames = list(_callers(sys._current_frames().get(job.thread)))
-    return [(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames[:200]]
+def _start_thread(target: Callable[[], None]) -> None:
+    """Waits for it, since until a thread has begun, it hides all others from a crash dump."""
+    begun = allocate_lock()
+    begun.acquire()
 
+    def run() -> None:
+        begun.release()
+        target()
 
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def _awaited(awaitable: object) -> Iterator[FrameType]:
-    while awaitable is not None:
-        if type(awaitable).__name__ == "async_generator_asend":
-            import gc
-
-            # A step of an async generator has no attribute that leads to the generator.
-            awaitable = gc.get_referents(awaitable)[0]
-        for frame, inner in (
-            ("cr_frame", "cr_await"),
-            ("gi_frame", "gi_yieldfrom"),
-            ("ag_frame", "ag_await"),
-        ):
-            if found := getattr(awaitable, frame, None):
-                yield found
-                awaitable = getattr(awaitable, inner)
-                break
-        else:
-            return
+    start_new_thread(run, ())
+    begun.acquire()

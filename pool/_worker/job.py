@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from _thread import get_ident
-from time import monotonic
 
-from .._wire import OFF_CLOCK, STREAM_WINDOW
+from .._wire import NEVER, OFF_CLOCK, STREAM_WINDOW
+from .clock import clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class Job:
         self.id = task_id
         self.thread = get_ident()
         # When the current stage (loading, running or packing) began; None while off the clock.
-        self.since: float | None = monotonic()
+        self.since: float | None = clock.now()
         self.cancelled = False
         self.loading = True
         self.part = "argument"  # What is being unpickled.
@@ -28,5 +28,6 @@ class Job:
         self.credit: float = STREAM_WINDOW  # A stream may send while it has sent less than this.
 
     def elapsed(self) -> float:
+        now = min(clock.now(), clock.waiting.get(self.thread, NEVER))
         since = self.since
-        return OFF_CLOCK if since is None else max(monotonic() - since, 0.0)
+        return OFF_CLOCK if since is None else max(now - since, 0.0)

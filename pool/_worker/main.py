@@ -31,7 +31,7 @@ class Worker:
         self._config = config
         if not config["memory_is_limited"]:  # What is kept for reuse would count against it.
             channel.landing = Landing(count=2)
-        control = Control(channel, config["concurrency"])
+        self._control = control = Control(channel, config["concurrency"])
         self._loader = Loader(control, config["local"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
         self._finalizer: Iterator[Any] = iter(())
@@ -66,7 +66,7 @@ class Worker:
 
     def _send_record(self, record: object) -> None:
         job = current_job()
-        self._channel.send(_wire.RECORD, job.id if job else 0, dumps(record, 5))
+        self._control.send_off_clock(_wire.RECORD, job.id if job else 0, dumps(record, 5))
 
     def serve(self, frames: Iterator[_wire.Frame]) -> None:
         channel, runner = self._channel, self._runner

@@ -11,6 +11,7 @@ from .. import _codec, _wire
 from .._codec import LARGE, Parcel, size_of
 from .._errors import SerializationError, UnknownTaskError
 from .._in_worker import check_cancelled, context_job, current_job, process
+from .clock import clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _CPU_EVERY = 0.0005
 # Packing the outcome runs the task's code too, so it has the same limit, plus this for imports.
 _PACKING_GRACE = 1.0
+# Waiting for a stream's reader is run time. A pool that runs wakes the stream at each of its
+# pulses, so a longer wait means that the pool is paused.
+_POOL_SILENCE = 0.3
 
 
 class _Fault(Exception):
@@ -69,7 +73,7 @@ class Runner:
         duration = 0.0
         try:
             fn, args, scope = self._load(job, message)
-            job.since = monotonic()
+            job.since = clock.now()
             try:
                 if scope is None:
                     value = self._call(job, kind, fn, args)
@@ -77,7 +81,7 @@ class Runner:
                     with scope:
                         value = self._call(job, kind, fn, args)
             finally:
-                now = monotonic()
+                now = clock.now()
                 duration, job.since = now - (job.since or now), now + _PACKING_GRACE
                 if not process.is_worker:
                     _leave_fork()
@@ -157,11 +161,11 @@ class Runner:
                 cost = max(_wire.ITEM_COST, size_of(body))
                 if isinstance(body, Parcel):
                     cost += sum(max(_wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
-                self._channel.send(_wire.ITEM, job.id, body, cost)
+                self._control.send_off_clock(_wire.ITEM, job.id, body, cost)
                 sent += cost
                 del item, body
                 while sent >= job.credit and not job.cancelled:
-                    signal.acquire()
+                    self._control.wait_for_pool(signal.acquire, _POOL_SILENCE)
                 if job.cancelled:
                     check_cancelled()
         finally:

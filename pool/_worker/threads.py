@@ -25,7 +25,7 @@ def start_thread(target: Callable[[], None], name: str) -> threading.Thread:
     thread = threading.Thread(target=target, name=name, daemon=True)
     with _starting:
         on_crash_dump(all_threads=False)
-        thread.start()
+        contextvars.Context().run(thread.start)  # With no GIL, it would inherit the starter's.
         on_crash_dump(all_threads=threading.active_count() < _MAX_DUMPED_THREADS)
     return thread
 

@@ -4,15 +4,23 @@ import asyncio
 import gc
 import os
 import threading
+import time
 
 import anyio
 import pytest
 import trio
+import trio.testing
 import uvloop
 from faults import tasks
 from faults.harness import Subject, is_gone, noted, nothing_left, outcome, until
 
-from glasspool import PoolError
+from glasspool import Pool, PoolError, TaskTimeoutError
+
+
+@pytest.fixture(scope="module", autouse=True)
+def uvloop_has_run():
+    """Its first loop opens descriptors that it keeps for good."""
+    uvloop.run(asyncio.sleep(0))
 
 
 def bare(new_loop):
@@ -132,3 +140,45 @@ def test_workers_outlast_the_thread_that_started_them():
     use()
     loop.close()
     assert pids[0] == pids[1]
+
+
+@pytest.mark.parametrize("jump", [0, float("inf")], ids=["jumping", "standing"])
+def test_trios_mock_clock_neither_hastens_nor_prevents_a_timeout(jump):
+    async def main():
+        async with Pool(size=1, kill_timeout=0) as pool:
+            await pool.run(time.sleep, 0.3, timeout=30)
+            with pytest.raises(TaskTimeoutError):
+                await pool.run(time.sleep, 600, timeout=0.05)
+        assert trio.current_time() == 0
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=jump))
+
+
+async def as_trio_guest(main):
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+    trio.lowlevel.start_guest_run(
+        main,
+        run_sync_soon_threadsafe=loop.call_soon_threadsafe,
+        done_callback=done.set_result,
+        host_uses_signal_set_wakeup_fd=True,
+    )
+    return (await done).unwrap()
+
+
+def test_a_trio_guest_and_its_host_are_told_that_they_cannot_share_a_pool():
+    async def guest(hosts_pool, loop):
+        with pytest.raises(PoolError, match="another event loop"):
+            await hosts_pool.run(abs, -1)
+        async with Pool(size=1) as own:
+            from_host = asyncio.run_coroutine_threadsafe(own.run(abs, -1), loop)
+            await until(from_host.done)
+            assert "another event loop" in str(from_host.exception())
+            return await own.run(abs, -2)
+
+    async def host():
+        loop = asyncio.get_running_loop()
+        async with Pool(size=1) as pool:
+            return await as_trio_guest(lambda: guest(pool, loop)), await pool.run(abs, -3)
+
+    assert asyncio.run(host()) == (2, 3)

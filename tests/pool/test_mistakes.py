@@ -2,10 +2,11 @@
 
 import sys
 import threading
+import time
 
 import pytest
 
-from glasspool import Pool, SerializationError, SharedBuffer
+from glasspool import Executor, Pool, PoolClosedError, SerializationError, SharedBuffer
 from support.batch_tasks import each
 from support.calls import one_loop
 
@@ -48,3 +49,20 @@ async def test_a_local_pydantic_model_does_not_bring_the_locals_around_it(make_p
 
     assert await pool.run(lambda job: job.model_copy(update={"x": 2}), Job(x=1)) == Job(x=2)
     assert await pool.run(lambda: sys.argv) == sys.argv
+
+
+@one_loop
+@pytest.mark.parametrize("method", ["run", "map", "imap", "stream"])
+async def test_a_keyword_for_the_task_points_to_partial(method):
+    with pytest.raises(TypeError, match=rf"{method}\(\).*functools\.partial\(fn, dpi="):
+        await getattr(Pool(), method)(print, [1], dpi=3)
+
+
+def test_an_executors_error_gives_no_advice_that_is_for_a_pool():
+    with Executor(1) as executor:
+        future = executor.submit(time.sleep, 60)
+        while not future.running():
+            time.sleep(0.003)
+        executor.kill_workers()
+    assert isinstance(future.exception(), PoolClosedError)
+    assert "await" not in str(future.exception())

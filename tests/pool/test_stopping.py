@@ -4,8 +4,10 @@ import asyncio
 import os
 import time
 
+import anyio
 import psutil
 import pytest
+from faults import pausing
 
 from glasspool import PoolError, TaskTimeoutError, WorkerCrashError
 from support import tasks
@@ -187,3 +189,30 @@ async def test_a_cancel_reaches_only_its_own_task_in_a_worker(make_pool, tmp_pat
         neighbours[1].gate.open()
         assert await neighbours[1] == pid
         assert not neighbours[0].done
+
+
+async def test_asking_for_stacks_gives_the_loop_a_turn_though_no_task_runs(make_pool):
+    pool, turns = make_pool(), []
+
+    async def take_a_turn():
+        turns.append(True)
+
+    await pool.ready()
+    async with anyio.create_task_group() as group:
+        group.start_soon(take_a_turn)
+        for _ in range(3):
+            assert await pool.stacks() == {}
+        assert turns
+
+
+@pytest.mark.local_only
+@one_loop
+async def test_reading_stacks_again_and_again_does_not_harm_a_task(make_pool, tmp_path):
+    pool, started, release = make_pool(), tmp_path / "started", tmp_path / "release"
+    async with calls_to(pool) as calls:
+        call = await calls.run(pausing.call_and_return, started, release)
+        await until(started.exists)
+        stacks = [await pool.stacks() for _ in range(100)]
+        release.touch()
+        assert await call == "done"
+    assert any("call_and_return" in stack.get(0, "") for stack in stacks)

@@ -7,7 +7,6 @@ import pytest
 
 from glasspool import (
     PoolClosedError,
-    PoolError,
     QueueFullError,
     SerializationError,
     TaskTimeoutError,
@@ -176,32 +175,56 @@ async def test_destroy_fails_a_stream_after_the_items_received(make_pool, tmp_pa
     assert seen == list(range(len(seen)))
 
 
+def quick_to_lend(pool):
+    pool._core.timing.pulse, pool._core.timing.lend_for_streams = 0.02, 0.05
+    return pool
+
+
 @pytest.mark.parametrize("how", ["run", "map"])
-async def test_a_reader_that_waits_for_the_only_worker_gets_an_error_not_a_hang(make_pool, how):
-    pool = make_pool()
+async def test_a_reader_that_waits_for_the_only_worker_is_lent_another(make_pool, how):
+    pool = quick_to_lend(make_pool())
+    recorder = Recorder(pool)
     async with pool.stream(each, range(1000)) as items:
-        with pytest.raises(PoolError, match="could never start"):
-            await (pool.run(double, 1) if how == "run" else pool.map(double, [1]))
+        assert await (pool.run(double, 1) if how == "run" else pool.map(double, [1])) in (2, [2])
         assert [item async for item in items] == list(range(1000))
-    assert await pool.run(double, 1) == 2
+    await until(lambda: len(pool.stats().workers) == 1)
+    assert [(event.worker, event.reason) for event in recorder.of("worker:exit")] == [(1, "idle")]
+
+
+@one_loop
+async def test_a_stream_can_feed_a_map_on_a_pool_of_one(make_pool):
+    pool = quick_to_lend(make_pool())
+    async with pool.stream(each, range(1000)) as items:
+        assert await pool.map(double, items) == list(range(0, 2000, 2))
+
+
+@one_loop
+async def test_more_streams_than_workers_can_be_read_in_step(make_pool):
+    pool = quick_to_lend(make_pool())
+    one, two, three = (pool.stream(each, range(300)) for _ in range(3))
+    async with one, two, three:
+        for number in range(300):
+            assert [await anext(items) for items in (one, two, three)] == [number] * 3
+
+
+@one_loop
+async def test_a_reader_that_waits_for_a_caller_outside_its_block_does_not_hang(make_pool):
+    pool, inside = quick_to_lend(make_pool()), anyio.Event()
+
+    async def outside():
+        await inside.wait()
+        return await read(pool.stream(each, [1]))
+
+    async with calls_to(pool) as calls:
+        other = await calls.start(outside)
+        async with pool.stream(each, range(1000)):
+            inside.set()
+            assert await other == [1]
 
 
 @pytest.mark.local_only
-@pytest.mark.parametrize("how", ["task group", "pipeline"])
-async def test_a_reader_that_waits_through_other_tasks_does_not_hang(make_pool, monkeypatch, how):
-    monkeypatch.setattr("glasspool._readers.PATIENCE", 0.05)
-    pool = make_pool()
-    async with pool.stream(each, range(1000)) as items, calls_to(pool) as calls:
-        with pytest.raises(PoolError, match="could never start"):
-            await (pool.map(double, items) if how == "pipeline" else await calls.run(double, 1))
-    assert await pool.run(double, 1) == 2
-
-
-async def test_a_reader_that_closes_the_pool_ends_its_stream_and_does_not_hang(
-    make_pool, monkeypatch
-):
-    monkeypatch.setattr("glasspool._readers.PATIENCE", 0.05)
-    pool, seen = make_pool(), []
+async def test_a_reader_that_closes_the_pool_ends_its_stream_and_does_not_hang(make_pool):
+    pool, seen = make_pool(start_timeout=2), []
     async with pool.stream(each, range(1000)) as items:
         await pool.close()
         with pytest.raises(PoolClosedError, match="closed by the reader"):

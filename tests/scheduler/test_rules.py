@@ -3,7 +3,6 @@
 import pytest
 
 from glasspool._records import Phase, State
-from glasspool._scheduler import MAX_UNHEEDED
 from support.simulation import Simulation
 
 
@@ -128,44 +127,6 @@ def test_a_crash_long_after_the_stack_signal_is_the_tasks_own():
     sim.advance(2)
     sim.die(slot)
     assert (task.value.cause, len(sim.of("worker:crash"))) == ("signal", 1)
-
-
-def test_a_task_that_its_worker_has_not_claimed_does_not_time_out():
-    sim = Simulation(timeout=0.01).start_all()
-    task = sim.submit()
-    for _ in range(10):
-        sim.advance(0.5)
-    drain(sim, task.slot)
-    assert task.outcome == "ok"
-
-
-def test_a_task_does_not_wait_for_ever_on_workers_that_never_take_it_up():
-    sim = Simulation(backoff=lambda _: 0).start_all()
-    task = sim.submit()
-    for _ in range(4):
-        sim.pulse(MAX_UNHEEDED)
-        assert sim.workers[sim.slots[0]].killed
-        sim.die(sim.slots[0])
-        sim.start_all()
-    assert "keep dying before they start" in str(task.value)
-    assert "took up no task" in str(task.value)
-
-
-def test_a_task_that_stays_unclaimed_is_refused_when_its_wait_is_over():
-    sim = Simulation(max_queue_wait=1).start_all()
-    task = sim.submit()
-    for outcome in (None, "rejected"):
-        sim.advance(0.6)
-        sim.pulse(1)
-        assert task.outcome == outcome
-    assert not sim.workers[sim.slots[0]].tickets
-
-
-def test_with_no_start_timeout_a_worker_may_take_any_time_to_claim_a_task():
-    sim = Simulation(start_timeout=float("inf")).start_all()
-    slot = sim.submit().slot
-    sim.pulse(2 * MAX_UNHEEDED)
-    assert not sim.workers[slot].killed
 
 
 def test_lanes_beside_a_task_that_is_stopping_are_waited_for_not_refused():

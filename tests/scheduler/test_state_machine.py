@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from glasspool._records import Phase, State
-from glasspool._scheduler import MAX_UNHEEDED
 from glasspool._wire import NEVER
 from support.simulation import Simulation
 
@@ -34,6 +33,7 @@ class Machine(RuleBasedStateMachine):
                 "max_restarts": st.integers(0, 2),
                 "max_tasks_per_worker": st.sampled_from([NEVER, NEVER, 1, 4]),
                 "idle_timeout": st.just(0.2),
+                "start_timeout": st.just(12),
             }
         ),
     )
@@ -125,7 +125,7 @@ class Machine(RuleBasedStateMachine):
     def die(self, index):
         self.sim.die(self.slot(index))
 
-    @rule(seconds=st.sampled_from([0.001, 0.003, 0.01, 0.06, 0.11, 0.5, 11, 70]))
+    @rule(seconds=st.sampled_from([0.001, 0.003, 0.01, 0.06, 0.11, 0.5, 1.5, 11, 13]))
     def wait(self, seconds):
         sim = self.sim
         sim.advance(seconds)
@@ -133,11 +133,23 @@ class Machine(RuleBasedStateMachine):
             if task.phase is Phase.QUEUED:
                 assert sim.scheduler.queue.expiry(task) > sim.now - 1e-9
 
-    @rule(count=st.sampled_from([1, MAX_UNHEEDED]))
-    def pulse(self, count):
-        working = [w for w in self.sim.workers.values() if w.running and not w.killed]
-        self.sim.pulse(count)
-        assert not any(worker.killed for worker in working)
+    @rule(seconds=st.sampled_from([0.5, 100]))
+    def pause(self, seconds):
+        """A pause that follows a check which was on time costs nothing."""
+        sim = self.sim
+        sim.advance(2 * sim.timing.pulse)
+        before = sim.totals.outcomes["timeout"], {w for w in sim.workers.values() if w.killed}
+        if not any(worker.mail for worker in sim.workers.values()):
+            sim.pause(seconds)
+            assert sim.totals.outcomes["timeout"] == before[0]
+            assert all(w in before[1] or s.aside for s, w in sim.workers.items() if w.killed)
+
+    @is_open
+    @rule(nested=st.booleans(), count=st.integers(1, 3), seconds=st.sampled_from([0.4, 3]))
+    def leave_streams_unread(self, nested, count, seconds):
+        for _ in range(count):
+            self.sim.stream(nested)
+        self.sim.responsive(seconds)
 
     @precondition(lambda self: len(self.sim.tasks) > 12)
     @rule(destroy=st.booleans())
@@ -167,10 +179,14 @@ class Machine(RuleBasedStateMachine):
             slot
             for slot in sim.slots
             if slot.state is State.READY and slot.budget and len(slot.tasks) < sim.rules.concurrency
+            if slot.aside is None and not slot.displaced
             if all(task.phase is not Phase.STOPPING for task in slot.tasks.values())
         }
         assert set(sim.scheduler.fleet.free) == open_slots
-        assert not (open_slots and [t for t in sim.tasks if t.phase is Phase.QUEUED])
+        lent = sim.scheduler.fleet.lent
+        for task in sim.tasks:
+            if task.phase is Phase.QUEUED:
+                assert all(task.may_hold_a_lane and lent.get(s) is False for s in open_slots)
 
     @invariant()
     def counts_agree_with_events(self):

@@ -2,12 +2,22 @@
 
 from collections import Counter, deque
 
+from glasspool._clock import Timing
 from glasspool._launcher import Death
 from glasspool._options import Rules
 from glasspool._records import Outbox, Task, Totals
 from glasspool._scheduler import Scheduler
+from glasspool._wire import NEVER
 
 EVERYTHING = {"task:queued", "task:started"}
+PING = Task()
+
+
+class Stream(Task):
+    unread = False
+
+    def is_paused(self):
+        return self.unread
 
 
 class Worker:
@@ -16,6 +26,7 @@ class Worker:
     def __init__(self, pid):
         self.pid = pid
         self.ready = self.stopping = self.killed = self.dead = self.dump_due = False
+        self.stalled = self.stopped = False
         self.tickets = deque()
         self.running = {}  # Task to its start.
         self.cancelled = set()
@@ -31,16 +42,20 @@ class Simulation:
         rules.setdefault("min_size", size)
         rules.setdefault("hand_ahead", rules.get("concurrency", 1) == 1)
         self.rules = Rules(**rules)
-        self.now = 1.0
+        self.now = self._pulsed = 1.0
+        self.timing = Timing()
         self.outbox, self.totals = Outbox(EVERYTHING), Totals()
-        self.scheduler = Scheduler(self.rules, self, self.outbox, self.totals)
-        self.slots = self.scheduler.fleet.slots
+        self.scheduler = Scheduler(self.rules, self, self.outbox, self.totals, self.timing)
         self.workers = {}
         self.spawned = 0
         self.tasks, self.ended, self.events = [], [], []
         self.runs = Counter()
         self.run_order = []
         self.scheduler.fleet.start(self.now)
+
+    @property
+    def slots(self):
+        return self.scheduler.fleet.slots
 
     # The port
 
@@ -73,6 +88,15 @@ class Simulation:
 
     def unclaimed(self, slot):
         return [task.id for task, _ in self.workers[slot].tickets]
+
+    def ping(self, slot):
+        self.workers[slot].tickets.append((PING, -NEVER))
+
+    def stalled(self, slot):
+        return self.workers[slot].stalled
+
+    def is_stopped(self, slot):
+        return self.workers[slot].stopped
 
     def cancel(self, slot, task):
         self.workers[slot].cancelled.add(task)
@@ -147,12 +171,16 @@ class Simulation:
 
     # What the driver does
 
-    def submit(self, name="task", **fields):
-        task = Task(len(self.tasks) + 1, name, name, self.rules.timeout, **fields)
+    def submit(self, name="task", kind=Task, **fields):
+        task = kind(len(self.tasks) + 1, name, name, self.rules.timeout, **fields)
         self.tasks.append(task)
         self.scheduler.submit(task, self.now)
         self.settle()
         return task
+
+    def stream(self, nested=False):
+        """One that nobody reads. It pauses as soon as a worker is `responsive` to it."""
+        return self.submit("stream", Stream, is_stream=True, may_hold_a_lane=not nested)
 
     def abandon(self, task):
         self.scheduler.cancel(task, self.now)
@@ -162,18 +190,28 @@ class Simulation:
         self.scheduler.balance(self.now)
         self.settle()
 
-    def pulse(self, count):
-        for _ in range(count):
-            self.scheduler.pulse(self.now)
-        self.settle()
-
     def advance(self, seconds):
-        self.now += seconds
-        if self.outbox.wake_at <= self.now:
+        """Let time pass while the pool runs."""
+        end = self.now + seconds
+        while (due := self._pulsed + self.timing.pulse) <= end + 1e-9:
+            self._run_timers(max(due, self.now), pulse=True)
+        self._run_timers(max(end, self.now), pulse=False)
+
+    def pause(self, seconds):
+        """Let time pass while the pool does not run."""
+        self._run_timers(self.now + seconds, pulse=True)
+
+    def _run_timers(self, now, pulse):
+        self.now = now
+        if self.outbox.wake_at <= now:
             for slot in list(self.workers):
                 self.deliver(slot)
-            self.scheduler.tick(self.now)
-            self.settle()
+            self.scheduler.tick(now)
+        if pulse:
+            self._pulsed = now
+            if self.scheduler.needs_pulse:
+                self.scheduler.pulse(now)
+        self.settle()
 
     def settle(self):
         if self.scheduler.closing:
@@ -189,6 +227,19 @@ class Simulation:
 
     def of(self, name):
         return [event for event in self.events if event.name == name]
+
+    def responsive(self, seconds):
+        """Let time pass, with workers that start, claim tasks, and end when they are told to."""
+        for _ in range(round(seconds / self.timing.pulse)):
+            for slot, worker in list(self.start_all().workers.items()):
+                if worker.stopping or worker.killed:
+                    self.die(slot)
+                elif not worker.stopped:
+                    self.claim(slot)
+                    for task in worker.running:
+                        if task.is_stream:
+                            task.unread = True
+            self.advance(self.timing.pulse)
 
     def start_all(self):
         for slot in list(self.workers):

@@ -1,0 +1,92 @@
+"""Reads the stacks of running tasks from the helper thread."""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock, get_ident
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from types import FrameType
+
+    from .job import Job
+
+    Stacks = dict[int, list[tuple[str, int, str]]]
+
+_SPARE_TOOL_IDS = 4, 3  # Those that `sys.monitoring` gives to no kind of tool.
+_MAX_HOLD = 1.0
+
+
+def stacks_of(jobs: Iterable[Job]) -> Stacks:
+    """Raw locations, innermost first. Formatting would need imports, and so many GIL waits."""
+
+    def read() -> Stacks:
+        tops = sys._current_frames()
+        return {job.id: _locations(job, tops.get(job.thread)) for job in jobs}
+
+    return read() if getattr(sys, "_is_gil_enabled", lambda: True)() else _with_threads_held(read)
+
+
+def _with_threads_held(read: Callable[[], Stacks]) -> Stacks:
+    """With no GIL, reading the frames of a thread that runs on can crash (CPython issue 152355).
+
+    So every other thread is made to wait before its next instruction. One that is in C code
+    changes no frame until then.
+    """
+    monitoring = getattr(sys, "monitoring")  # noqa: B009  # Not in Python 3.11.
+    tool = next((tool for tool in _SPARE_TOOL_IDS if not monitoring.get_tool(tool)), None)
+    if tool is None:
+        return {}
+    reader, gate = get_ident(), allocate_lock()
+
+    def hold(*_: object) -> None:
+        if get_ident() != reader and gate.acquire(timeout=_MAX_HOLD):
+            gate.release()
+
+    events = monitoring.events.INSTRUCTION, monitoring.events.RAISE
+    monitoring.use_tool_id(tool, "glasspool")
+    with gate:
+        try:
+            for event in events:
+                monitoring.register_callback(tool, event, hold)
+            monitoring.set_events(tool, sum(events))
+            return read()
+        finally:
+            monitoring.set_events(tool, 0)
+            monitoring.free_tool_id(tool)
+
+
+def _locations(job: Job, top: FrameType | None) -> list[tuple[str, int, str]]:
+    coroutine = job.coroutine
+    if coroutine is not None and not coroutine.cr_running:
+        frames = list(_awaited(coroutine))[::-1]
+    else:
+        frames = list(_callers(top))
+    return [(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames[:200]]
+
+
+def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _awaited(awaitable: object) -> Iterator[FrameType]:
+    while awaitable is not None:
+        if type(awaitable).__name__ == "async_generator_asend":
+            import gc
+
+            # A step of an async generator has no attribute that leads to the generator.
+            awaitable = gc.get_referents(awaitable)[0]
+        for frame, inner in (
+            ("cr_frame", "cr_await"),
+            ("gi_frame", "gi_yieldfrom"),
+            ("ag_frame", "ag_await"),
+        ):
+            if found := getattr(awaitable, frame, None):
+                yield found
+                awaitable = getattr(awaitable, inner)
+                break
+        else:
+            return
