@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from ._mailbox import Letter
     from ._segments import Segment
 
-_MAX_SILENT_CHECKS = 10
 _ANSWERS = (_wire.RESULT, _wire.ERROR, _wire.ITEM)
 _log = logging.getLogger("glasspool")
 
@@ -76,7 +75,6 @@ class Connection:
         self._needs_trim = False  # Whether the worker may be keeping memory for reuse.
         self._broken = self._output_ended = False
         self._heard = False  # Whether bytes have come since `stalled` was last asked.
-        self._silent_checks = 0
 
     @functools.cached_property
     def endpoint(self) -> Endpoint:
@@ -192,7 +190,7 @@ class Connection:
         slot, done, now = self.slot, self._scheduler.done, monotonic()
         tasks = cast("dict[int, Call]", slot.tasks)
         frames = self._decoder.feed(data)
-        self._silent_checks, self._heard = 0, True
+        self._heard = True
         for message in frames:
             if self._broken:
                 break
@@ -251,15 +249,6 @@ class Connection:
         """Whether the worker's output has ended, or has stood in mid-frame since the last call."""
         heard, self._heard = self._heard, False
         return not self._broken and (self._output_ended or (self._decoder.mid_frame and not heard))
-
-    def check_for_silence(self) -> None:
-        """A worker writes each frame in one call, so one that stays half written is garbage."""
-        if self._decoder.mid_frame and not self._broken:
-            self._silent_checks += 1
-            self.link.poll()
-            if self._silent_checks >= _MAX_SILENT_CHECKS:
-                self._garbled("a frame that never ends")
-                self._driver.settle()
 
     def _garbled(self, how: str) -> None:
         self._broken = True

@@ -110,7 +110,7 @@ async def test_a_task_that_cuts_its_worker_off_is_a_crash(subject, statement):
 
 @ways("plain")
 async def test_a_worker_that_lives_on_without_its_pipes_is_killed(subject):
-    pool = subject()
+    pool = subject(start_timeout=3)
     with pytest.raises(WorkerCrashError):
         await pool.run(os.execvp, "sleep", ["sleep", "600"])
     await pool.still_serves()
