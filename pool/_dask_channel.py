@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ._dask_private import encode_on_the_loop
 from ._loop import Callback
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Channel:
 
     async def run(self, comm: Comm, receive: Callable[[Sequence[Message]], None]) -> NoReturn:
         """Exchange messages until cancelled, or until the comm fails with `OSError`."""
-        comm.allow_offload = False  # Sizing a message up costs more than encoding it.
+        encode_on_the_loop(comm)
         writer = asyncio.create_task(self._write(comm))
         try:
             while True:

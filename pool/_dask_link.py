@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from ._dask_channel import CHUNK, Channel, Message
 from ._dask_nodes import Node, Nodes, NoNodeError
+from ._dask_private import call_handler, client_loop, client_status, close_socket
 from ._dask_relay import HANDLER
 from ._launcher import Death, Sink, WorkerSpec
 from ._loop import Callback, Loop
@@ -155,7 +156,7 @@ class Session:
         self._nodes = nodes
         self._spec = spec
         self._post = post
-        self._loop: asyncio.AbstractEventLoop = nodes.client.loop.asyncio_loop
+        self._loop = client_loop(nodes.client)
         self._context = Context()
         self._beat = min(0.5, nodes.timeout / 4)
         self._missed = 0  # Counted, not timed, so that a stall of this loop loses no node.
@@ -184,8 +185,7 @@ class Session:
         self._node, comm = await self._nodes.place(self)
         _comms[self] = comm
         threads = self._nodes.threads_each(self._node, self._spec.neighbours)
-        request = {"spec": asdict(self._spec), "threads": threads, "beat": self._beat}
-        await comm.write({"op": HANDLER, "reply": False, **request})
+        await call_handler(comm, HANDLER, spec=asdict(self._spec), threads=threads, beat=self._beat)
         await self.channel.run(comm, self._receive)
 
     def _receive(self, batch: Sequence[Message]) -> None:
@@ -198,7 +198,7 @@ class Session:
 
     def _tick(self) -> None:
         self._timer = self._loop.call_later(self._beat, self._tick)
-        if self._nodes.client.status in ("closing", "closed"):
+        if client_status(self._nodes.client) in ("closing", "closed"):
             self.end(_ORPHANED)
         elif self._node is not None:
             self._missed += 1
@@ -224,9 +224,9 @@ class Session:
             self.call(lambda: self.end(_KILLED))
 
     def close_socket(self) -> None:
-        """Unlike a comm's `abort`, this does not touch the loop, which is gone or the parent's."""
-        if (stream := getattr(_comms.pop(self, None), "stream", None)) and stream.socket:
-            stream.socket.close()
+        """For when the comm's loop is gone, or is the parent's."""
+        if comm := _comms.pop(self, None):
+            close_socket(comm)
 
     def displace(self) -> None:
         self.leaving = True

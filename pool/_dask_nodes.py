@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-import pickle
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -13,9 +12,9 @@ from typing import Any, Protocol, TypeVar
 
 from distributed import Client
 from distributed.comm import Comm, connect
-from distributed.core import send_recv
 
 from . import _dask_relay
+from ._dask_private import connection_args, run_on_node, running_cores
 
 SURVEY_EVERY = 0.5
 CONNECT_TIMEOUT = 3.0  # Dask retries a refused connection for this long.
@@ -158,7 +157,7 @@ class Nodes:
             began = monotonic()
             try:
                 async with asyncio.timeout(self.timeout):
-                    cores = await _connecting(self.client.scheduler.ncores_running())
+                    cores = await _connecting(running_cores(self.client))
             except Exception as error:
                 raise NoNodeError(f"the Dask scheduler cannot be reached ({error!r})") from error
             self._surveyed = began
@@ -174,15 +173,14 @@ class Nodes:
         try:
             async with asyncio.timeout(self.timeout):
                 comm = await _connecting(
-                    connect(node.address, CONNECT_TIMEOUT, **self.client.connection_args),
+                    connect(node.address, CONNECT_TIMEOUT, **connection_args(self.client)),
                     discard=lambda late: late.abort(),
                 )
-                function, args = map(pickle.dumps, (_dask_relay.install, (_dask_relay.VERSION,)))
-                reply = await send_recv(comm, op="run", function=function, args=args)
-            if reply["status"] == "OK":
+                refusal = await run_on_node(comm, _dask_relay.install, _dask_relay.VERSION)
+            if refusal is None:
                 opened, comm = comm, None
                 return opened
-            problem = f"cannot run glasspool: {reply['exception_text']}"
+            problem = f"cannot run glasspool: {refusal}"
         except OSError as error:
             problem = f"cannot be reached from this process: {error!r}"
         except Exception as error:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _os
 from ._dask_channel import Channel, Message
+from ._dask_private import add_handler
 from ._launcher import Death, Link, WorkerSpec
 from ._local import LocalLauncher, require_posix
 from ._loop import AsyncioLoop, Callback, nothing
@@ -28,7 +29,7 @@ def install(pool_version: str, dask_worker: Worker) -> None:
     require_posix()
     if pool_version != VERSION:
         raise RuntimeError(f"it has glasspool {VERSION}, and the pool has {pool_version}")
-    dask_worker.handlers[HANDLER] = serve
+    add_handler(dask_worker, HANDLER, serve)
 
 
 async def serve(comm: Comm, spec: dict[str, Any], threads: int, beat: float) -> None:

@@ -10,6 +10,7 @@ except ModuleNotFoundError as error:
 
 from ._dask_link import DaskLink
 from ._dask_nodes import Nodes
+from ._dask_private import client_status
 from ._errors import PoolError
 from ._launcher import Link, Sink, WorkerSpec
 from ._loop import Loop
@@ -49,7 +50,7 @@ class DaskLauncher:
         return DaskLink(self._nodes, spec, loop, sink)
 
     def _require_running(self) -> None:
-        if (status := self._client.status) != "running":
+        if (status := client_status(self._client)) != "running":
             raise PoolError(
                 f"the Dask client is {status}, and a pool needs one that is running; after a "
                 "long loss of its scheduler, that takes a new client and pool"
