@@ -27,6 +27,10 @@ _SEND_AGAIN = 0.002
 _NO_ROOM = {errno.EAGAIN, errno.ETOOMANYREFS, errno.ENOBUFS, errno.EMSGSIZE}
 # Until a worker is spawned, the pool holds the worker's descriptors as well as its own.
 _MAX_SPAWNING = 4
+_NO_PROC = (
+    "memory_limit needs /proc to measure a worker's memory. Mount it, or leave memory_limit out "
+    "and limit the container's memory"
+)
 
 _links: set[LocalLink] = set()
 _unspawned: dict[Loop, list[LocalLink]] = {}  # Only the first few of each loop have descriptors.
@@ -39,11 +43,6 @@ class LocalLauncher:
         return max(1, int(_os.usable_cpus()) - 1)
 
     def launch(self, spec: WorkerSpec, loop: Loop, sink: Sink) -> LocalLink:
-        if spec.memory_limit is not None and not _os.can_measure_memory():
-            raise PoolError(
-                "memory_limit needs /proc to measure a worker's memory; mount it, or leave "
-                "memory_limit out and set a limit on the container"
-            )
         return LocalLink(spec, loop, sink)
 
 
@@ -126,6 +125,9 @@ class LocalLink:
 
     def _spawn(self) -> None:
         loop, pipes = self._loop, self._pipes
+        if self._spec.memory_limit is not None and not _os.can_measure_memory():
+            self._end_unspawned(Death("start-failed", detail=_NO_PROC, final=True))
+            return
         try:
             from ._process import WorkerProcess
 
