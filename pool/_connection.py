@@ -139,7 +139,8 @@ class Connection:
 
     @property
     def shared_bytes(self) -> int:
-        return self._segment_size + self.endpoint.mailbox_bytes
+        # Another thread may ask before there is a link, and so an endpoint.
+        return self._segment_size + self.endpoint.mailbox_bytes if self._needs_trim else 0
 
     def trim(self) -> bool:
         """Give back memory that is kept for reuse. False if some may be in use, and so stays."""
@@ -326,7 +327,7 @@ class Connection:
         self._driver.settle()
 
     def exited(self, death: Death) -> None:
-        self.endpoint.retire_mailboxes()
+        self.endpoint.drop_mailboxes()
         if self._start_error:
             lines = self._start_error.splitlines()
             summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])

@@ -38,12 +38,12 @@ if TYPE_CHECKING:
 
 # Routes, besides IN_MAILBOX, and 0 for a body that is a plain pickle.
 IN_PIPE = 1
-IN_PIPE_WITH_NEW_MAILBOX = 2  # The mailbox is for later messages. Its file comes first.
-IN_SEGMENT = 3  # The segment's file comes first.
+IN_SEGMENT = 2  # The segment's file comes before those of the parcel's shared buffers.
 
 _PIPE_LIMIT = 128 << 10
-# The parcel's size, and how many files and arrays it has. The size of each array follows.
-_LAYOUT = struct.Struct("<QII")
+# The parcel's size, how many files and arrays it has, and whether a mailbox for later parcels was
+# sent ahead of it. The size of each array follows, and then, in the pipe, the parcel.
+_LAYOUT = struct.Struct("<QII?")
 _SIZE = struct.Struct("<Q")
 
 
@@ -59,23 +59,10 @@ class Endpoint:
 
     def post(self, parcel: Parcel) -> tuple[bytes, int] | None:
         """Send a parcel that needs no segment. After None, call `store` and `hand_over`."""
-        if parcel.fits_mailbox:
-            outbox = self._outbox
-            if outbox is not None and outbox.post(parcel.pieces, parcel.size):
-                return b"", IN_MAILBOX
-            unfit = outbox is None or outbox.capacity < parcel.size or outbox.is_retired
-            if unfit and self._send_new_mailbox(parcel.size):
-                return describe(parcel, 1, parcel.pieces), IN_PIPE_WITH_NEW_MAILBOX
+        outbox = self._outbox
+        if parcel.fits_mailbox and outbox is not None and outbox.post(parcel.pieces, parcel.size):
+            return b"", IN_MAILBOX
         return self.hand_over(parcel, None) if parcel.size < _PIPE_LIMIT else None
-
-    def _send_new_mailbox(self, size: int) -> bool:
-        try:
-            mailbox, file = Mailbox.create(size)
-            self._carrier.send_files([file], required=False)
-        except OSError:
-            return False
-        self._outbox = mailbox
-        return True
 
     def store(self, parcel: Parcel) -> Segment | None:
         """Copy a parcel into a segment, if one can be had. Safe from any thread."""
@@ -87,42 +74,54 @@ class Endpoint:
     def hand_over(self, parcel: Parcel, segment: Segment | None) -> tuple[bytes, int]:
         """Send what `store` returned. Buffers that the parcel moves detach here."""
         files, send = parcel.files, self._carrier.send_files
+        new_mailbox = parcel.fits_mailbox and self._send_mailbox_if_needed(parcel.size)
         if segment is not None:
             try:
                 parcel.leave(lambda: send([segment, *files], required=bool(files)))
-                return describe(parcel, 1 + len(files), []), IN_SEGMENT
+                return _describe(parcel, 1 + len(files), new_mailbox, []), IN_SEGMENT
             except BaseException as error:
                 segment.length = 0
                 if files or not isinstance(error, OSError):
                     raise
-        if not (files or parcel.arrays):
+        if not (files or parcel.arrays or new_mailbox):
             return b"".join(parcel.pieces), 0
-        body = describe(parcel, len(files), parcel.pieces)
+        body = _describe(parcel, len(files), new_mailbox, parcel.pieces)
         if files:
             parcel.leave(lambda: send(files))
         return body, IN_PIPE
+
+    def _send_mailbox_if_needed(self, size: int) -> bool:
+        outbox = self._outbox
+        if outbox is not None and outbox.capacity >= size and not outbox.is_retired:
+            return False
+        try:
+            outbox, file = Mailbox.create(size)
+            self._carrier.send_files([file], required=False)
+        except OSError:
+            return False
+        self._outbox = outbox
+        return True
 
     def receive(self, body: bytes, route: int) -> Letter | Delivery:
         """The message of a frame whose route is not 0. Call it for every such frame, in order."""
         if route == IN_MAILBOX and self._inbox is not None:
             return self._inbox.collect()
-        if not IN_PIPE <= route <= IN_SEGMENT:
+        if route not in (IN_PIPE, IN_SEGMENT):
             raise WireError(f"no route {route}")
         try:
-            size, count, arrays = _LAYOUT.unpack_from(body)
+            size, count, arrays, new_mailbox = _LAYOUT.unpack_from(body)
             start = _LAYOUT.size + arrays * _SIZE.size
             sizes = [found for (found,) in _SIZE.iter_unpack(body[_LAYOUT.size : start])]
+            if new_mailbox:
+                self._open_mailbox(self._carrier.receive_files(1))
             files = self._carrier.receive_files(count) if count else []
         except (struct.error, BlockingIOError):
             raise WireError("a message without its layout or its files") from None
         delivery = Delivery(size, sizes, self.landing)
         try:
-            if route == IN_PIPE_WITH_NEW_MAILBOX:
-                delivery.content = memoryview(body)[start:]
-                self._inbox = Mailbox.open(files[0]) if files else None
-            elif len(files) < count:
+            if len(files) < count:
                 raise OSError("the process has run out of file descriptors")
-            elif route == IN_PIPE:
+            if route == IN_PIPE:
                 delivery.content, delivery.files = memoryview(body)[start:], files
             else:
                 delivery.segment, delivery.files = self.landing.map(files[0].fd), files[1:]
@@ -130,9 +129,19 @@ class Endpoint:
             delivery.problem = str(error)
         return delivery
 
+    def _open_mailbox(self, files: list[Descriptor]) -> None:
+        try:
+            self._inbox = Mailbox.open(files[0]) if files else None
+        except OSError:
+            self._inbox = None  # The sender sees that it is unopened, and takes other routes.
+
     @property
     def mailbox_bytes(self) -> int:
         return sum(box.capacity for box in (self._outbox, self._inbox) if box is not None)
+
+    def drop_mailboxes(self) -> None:
+        """For when the other side is gone."""
+        self._outbox = self._inbox = None
 
     def retire_mailboxes(self) -> None:
         """For the pool to call while the worker has no task, and so cannot be posting."""
@@ -153,6 +162,6 @@ class Endpoint:
             inbox.close()
 
 
-def describe(parcel: Parcel, files: int, content: list[memoryview]) -> bytes:
-    layout = _LAYOUT.pack(parcel.size, files, len(parcel.arrays))
+def _describe(parcel: Parcel, files: int, new_mailbox: bool, content: list[memoryview]) -> bytes:
+    layout = _LAYOUT.pack(parcel.size, files, len(parcel.arrays), new_mailbox)
     return b"".join([layout, *map(_SIZE.pack, parcel.arrays), *content])
