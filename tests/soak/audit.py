@@ -3,6 +3,7 @@
 from collections import Counter
 
 from . import mix, tasks
+from .faults import START_TIMEOUT
 
 _LABELS = ("outcome", "reason", "cause", "state")
 
@@ -19,8 +20,8 @@ def check_calls(calls, witness, runs, profile):
 
 def _problem(call, witness, runs, profile):
     event = call.finished
-    if not call.submitted and call.given_up and not any(runs):
-        return None  # A chunk of a batch that ended before it.
+    if not call.submitted and call.outcome is None and not any(runs):
+        return None  # Its batch, or the stream whose reader would have made it, ended first.
     if event is None:
         return "has no task:finished"
     outcome, task_id = event.outcome, event.task_id
@@ -97,13 +98,18 @@ def check_deaths(calls, witness, faults, concurrency):
                 causes.add((event.pid, "exit"))
     for pid, end in witness.ends.items():
         if end.name == "worker:exit":
-            killed = end.reason != "max-tasks"
+            killed = end.reason not in ("max-tasks", "idle")  # A temporary worker ends idle.
             explained = not killed or (pid, end.reason) in causes or pid in faults.killed
             most = concurrency - 1 if killed and pid not in faults.killed else concurrency * killed
         else:
             ours = end.signal == "SIGKILL" and pid in faults.killed
             explained = ours or (end.exit_code == tasks.EXIT_CODE and (pid, "exit") in causes)
             most = concurrency
+            if not explained and pid in faults.frozen:
+                # Its time may have begun a little earlier, as when it was starting.
+                waited = end.time - faults.frozen[pid] > START_TIMEOUT - 1
+                explained = waited and end.cause in ("killed", "start-failed")
+                most = concurrency * (concurrency > 1)
         if not explained:
             yield f"a worker ended for no reason: {end}"
         if victims[pid] > most:

@@ -104,6 +104,8 @@ async def _stream(pool, call, complain):
             if item != (call.serial, number, bytes([number % 256]) * call.padding):
                 complain(f"item {number} of stream {call.serial} is {item!r:.300}")
             number += 1
+            if number == 1 and call.inner:
+                await use_pool(pool, call.inner, complain)
             if number == 1 and call.pause:
                 await anyio.sleep(call.pause)
             if number == call.read:

@@ -31,6 +31,7 @@ PROFILES = {
     "executor": Profile({"max_tasks_per_worker": 3000}, violence=0.5, executor=True),
     "traced-executor": Profile({"concurrency": 2, "max_queue": 8}, 0.05, True, executor=True),
 }
+SIZE = 2
 CALLERS = (3, 16, 48, 48, 160)  # The last is overload for the pools with a short queue.
 THREADS = (2, 8, 16)
 
@@ -62,14 +63,25 @@ class Call:
 class Stream(Call):
     """A generator task. Its reader leaves after `read` items, if that is not None."""
 
-    def __init__(self, serial, random):
+    def __init__(self, serial, random, shape=None):
         super().__init__(serial)
         # Either side of the number of items, and of the bytes, that a stream may run ahead.
-        self.length, self.padding = random.choice(((0, 0), (5, 0), (300, 0), (30, 70_000)))
+        self.length, self.padding = shape or random.choice(((0, 0), (5, 0), (300, 0), (30, 70_000)))
         self.ends = "error" if random.random() < 0.1 else "ok"
         self.fn, self.args = tasks.count, (self.length, self.padding, self.ends == "error")
         self.read = random.randint(1, self.length + 1) if random.random() < 0.3 else None
         self.pause = random.choice((0, 0, 0.01))
+        self.inner = None  # What its reader waits for after the first item.
+
+
+def _nested_streams(profile, random, serials):
+    """Paused streams take every lane, and their reader needs one more call before it reads on."""
+    inner = Call(next(serials))
+    for _ in range(SIZE * profile.options.get("concurrency", 1)):
+        stream = Stream(next(serials), random, shape=(300, 0))
+        stream.inner, stream.calls = inner, (stream, *inner.calls)
+        inner = stream
+    return inner
 
 
 class Chunk(Call):
@@ -190,6 +202,7 @@ def weights(profile):
         _fatal: min(profile.violence * 10, 1),
         Batch: 100,
         Stream: 0 if profile.executor else 40,
+        _nested_streams: 0 if profile.executor else 1,
     }
 
 
@@ -203,6 +216,8 @@ def work(profile, random, serials):
                 yield Batch(profile, random, serials)
             elif shape is Stream:
                 yield Stream(next(serials), random)
+            elif shape is _nested_streams:
+                yield shape(profile, random, serials)
             else:
                 shape(call := Call(next(serials)), random)
                 if profile.executor and call.ends is None and call.cancel_after:

@@ -13,7 +13,7 @@ from glasspool import Executor, Pool
 from glasspool.telemetry import instrument
 
 from . import audit, callers, mix, resources, tasks
-from .faults import Faults
+from .faults import START_TIMEOUT, Faults
 from .witness import Witness
 
 PATIENCE = 60  # Seconds with no progress that count as a hang.
@@ -33,8 +33,9 @@ class Subject:
         self.pool = (Executor if profile.executor else Pool)(
             module=tasks.__name__,
             name=name,
-            size=2,
+            size=mix.SIZE,
             kill_timeout=0.03,
+            start_timeout=START_TIMEOUT,
             # Workers are also killed as they start, which is no reason to wait or give up.
             backoff=lambda _: 0,
             max_restarts=1000,
@@ -45,7 +46,7 @@ class Subject:
         provider = TracerProvider(shutdown_on_exit=False)
         instrument(self.pool, registry=registry, tracer_provider=provider, traces=profile.traced)
         self.witness = Witness(self.pool, evidence, self._complain)
-        self._faults = Faults(self.pool, self.witness, self._random)
+        self._faults = Faults(self.pool, self.witness, self._random, self._complain)
         provider.add_span_processor(self.witness)
         logging.getLogger("soak.task").addHandler(self.witness)
 
@@ -58,22 +59,31 @@ class Subject:
         self._faults.plan(count, faults)
         async with anyio.create_task_group() as group:
             group.start_soon(self._watch, group.cancel_scope)
-            async with anyio.create_task_group() as calling:
-                if self.profile.executor:
-                    for _ in range(self._random.choice(mix.THREADS)):
-                        calling.start_soon(_in_thread, self._keep_calling_executor)
-                else:
-                    for _ in range(self._random.choice(mix.CALLERS)):
-                        calling.start_soon(self._keep_calling_pool)
+            await self._call()
+            # The pool finds that a worker has stopped only when it has work for that worker.
+            while self._faults.still_frozen:
+                await anyio.sleep(0.05)
+                self._left = 8
+                await self._call()
             await self._come_to_rest()
             self._audit()
             group.cancel_scope.cancel()
+
+    async def _call(self):
+        async with anyio.create_task_group() as group:
+            if self.profile.executor:
+                for _ in range(self._random.choice(mix.THREADS)):
+                    group.start_soon(_in_thread, self._keep_calling_executor)
+            else:
+                for _ in range(self._random.choice(mix.CALLERS)):
+                    group.start_soon(self._keep_calling_pool)
 
     async def _watch(self, scope):
         made, since = 0, time.monotonic()
         while time.monotonic() < since + PATIENCE:
             await anyio.sleep(0.002)
-            self._faults.tend()
+            with self._lock:
+                self._faults.tend()
             if len(self._made) != made:
                 made, since = len(self._made), time.monotonic()
         left = resources.survivors(self.witness.ends)
@@ -133,7 +143,9 @@ class Subject:
             if call.serial in runs:
                 self.counts.update(["tasks", type(call).__name__])
         self.counts["kills"] += sum(witness.ends[p].name == "worker:crash" for p in faults.killed)
-        self.counts["pauses"] += faults.paused
+        self.counts["pauses"] += faults.pauses
+        self.counts["freezes"] += len(faults.frozen)
+        self.counts["freezes that the pool ended"] += len(faults.frozen.keys() - faults.killed)
         audit.add_to_totals(calls, witness.totals)
         batches = [work for work in self._made if isinstance(work, mix.Batch)]
         concurrency = self.profile.options.get("concurrency", 1)

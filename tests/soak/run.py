@@ -12,12 +12,14 @@ from pathlib import Path
 import anyio
 from prometheus_client import CollectorRegistry
 
+from glasspool import Pool
+
 from . import mix, resources
 from .rounds import Subject
 
 MAX_ROUND = 2000  # Calls, for each of a pool's shares.
 MIN_CYCLES = 4  # The first half of them warm up.
-FAULTS = {"kills": "kill", "pauses": "pause"}
+FAULTS = ("kills", "pauses", "freezes")
 BACKENDS = {
     "asyncio": {},
     "uvloop": {"backend_options": {"use_uvloop": True}},
@@ -50,6 +52,8 @@ class Soak:
         return self.counts >= Counter(self.goals)
 
     async def run(self, folder):
+        async with Pool(size=1):
+            pass  # The first pool opens the resource tracker's pipe, which then stays open.
         before = resources.held()
         shared = self.options.seed, itertools.count(), CollectorRegistry(), folder
         self.subjects = [
@@ -82,10 +86,10 @@ class Soak:
                 if self.problems or self.elapsed > options.seconds:
                     return
                 part, due = subject.profile.violence / violence / max(cycles - cycle, 1), {}
-                for what, fault in FAULTS.items():
-                    owed[subject, what] += missing[what] * part
-                    due[fault] = math.ceil(owed[subject, what])
-                    owed[subject, what] -= due[fault]
+                for what in FAULTS:
+                    owed[what] += missing[what] * part
+                    due[what] = math.ceil(owed[what])
+                    owed[what] -= due[what]
                 await subject.play_round(size * subject.profile.share, due)
             calm = [s.witness.living for s in subjects if not s.profile.violence]
             self.last = resources.measure(set().union(*calm))
@@ -104,6 +108,7 @@ class Soak:
         print(f"seed {options.seed} on {options.backend}, {self.elapsed:.0f} s")
         counts = self.counts
         print(_listed({what: counts[what] for what in self.goals}))
+        print(f"  the pool itself ended {counts['freezes that the pool ended']:,} of the freezes")
         threaded = sum(s.counts["tasks"] for s in self.subjects if s.profile.executor)
         print(
             f"  of the tasks, {counts['Chunk']:,} were chunks of a map or imap, "
@@ -132,6 +137,7 @@ def main(arguments=None):
     parser.add_argument("--tasks", type=int, default=500_000, help="tasks that must run")
     parser.add_argument("--kills", type=int, default=1000, help="workers that must be killed")
     parser.add_argument("--pauses", type=int, default=300, help="SIGSTOPs, each with a SIGCONT")
+    parser.add_argument("--freezes", type=int, default=20, help="SIGSTOPs with no SIGCONT")
     parser.add_argument("--seconds", type=float, default=1800, help="when to stop, short or not")
     parser.add_argument("--backend", choices=BACKENDS, default="asyncio")
     parser.add_argument("--pools", choices=mix.PROFILES, nargs="+", default=list(mix.PROFILES))

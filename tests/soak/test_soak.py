@@ -17,7 +17,9 @@ def run(*arguments):
 
 @pytest.mark.timeout(300)
 def test_a_short_soak_finds_no_discrepancy():
-    done = run("-m", "soak", "--tasks=18000", "--kills=45", "--pauses=12", "--seconds=200")
+    done = run(
+        "-m", "soak", "--tasks=18000", "--kills=45", "--pauses=12", "--freezes=2", "--seconds=200"
+    )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "\n0 discrepancies" in done.stdout
 
@@ -56,7 +58,7 @@ def neighbours_submit(self, fn, serial, *args):
     return honest_submit(self, fn, serial ^ 1, *args)
 
 {replace}
-sys.exit(run.main(["--tasks={tasks}", "--kills=0", "--pauses=0", "--pools={pool}"]))
+sys.exit(run.main(["--tasks={tasks}", "--kills=0", "--pauses=0", "--freezes=0", "--pools={pool}"]))
 """
 
 
