@@ -53,8 +53,8 @@ class Control:
 
     def resume(self, job: Job, elapsed: float = 0.0) -> None:
         with self._lock:
-            job.since = clock.now() - elapsed
             self._channel.send(_wire.STATUS, job.id, b"", elapsed)
+            job.since = clock.now() - elapsed
 
     def send_off_clock(self, kind: int, task_id: int, body: bytes | Parcel, a: float = 0.0) -> None:
         """Send from within a task, which is not to blame if the pool is late to read."""

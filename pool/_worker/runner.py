@@ -221,6 +221,7 @@ class Runner:
         if now - self._cpu_read > _CPU_EVERY:
             before, self._cpu, self._cpu_read = self._cpu, process_time(), now
             cpu = max(self._cpu - before, 0.0)
+        job.since = None  # The write may have to wait for the pool.
         self._channel.send(kind, job.id, body, now, duration, cpu)
 
 
