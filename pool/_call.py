@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from . import _wire
+from ._inherited import working_directory
 from ._records import Task
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Call(Task):
     packed: bytes | Parcel | None = None
     waiter: Waiter | None = None
     delivered: bool = False
+    directory: bytes | None = field(default_factory=working_directory)  # The caller's.
 
     def may_start(self) -> bool:
         """Asked once, before the task is packed."""

@@ -17,6 +17,7 @@ from ._callables import task_name
 from ._clock import Timing
 from ._driver import Driver
 from ._errors import PoolError
+from ._green import refuse_eventlet
 from ._in_worker import refuse_while_loading
 from ._inspect import snapshot
 from ._local import require_posix
@@ -86,6 +87,7 @@ class Core:
                 raise _verdicts.closed(self.name, f"{how}. {advice}")
             if driver is None:
                 require_posix()
+                refuse_eventlet()
                 refuse_while_loading()
                 driver = self.driver = Driver(self, current_loop())
                 driver.start()

@@ -5,7 +5,7 @@ which costs no call:
 
 1. A worker does not respond if it leaves a task unclaimed, or its output stops half-way or ends.
 2. It is set aside: its unstarted tasks go back in line, and it gets no more until it responds.
-3. It is killed only after `start_timeout`, and never while it may be running a task in C code.
+3. It is killed only after `start_timeout`, and not if a running task may be holding its GIL.
 
 A stream that is ahead of its reader pauses and keeps its lane, and that reader may be waiting for
 a task in line. So while paused streams and workers set aside hold every lane, the pool starts a

@@ -96,8 +96,8 @@ def test_numpy_keeps_to_its_share_and_random_streams_differ(script, eight_cpus, 
         a, b = [future.result() for future in [executor.submit(sample) for _ in range(2)]]
         print(a[0], b[0], a[1] != b[1], a[2] != b[2])
     """)
-    # The two threads are the worker's own.
-    assert program.finish() == ["2 2 True True"]
+    # The three threads are the worker's own.
+    assert program.finish() == ["3 3 True True"]
 
 
 @pytest.mark.parametrize("mount", ["size=64m", "ro"])
