@@ -14,6 +14,7 @@ The pipe needs no descriptor and no shared memory, so a lack of those does not s
 from __future__ import annotations
 
 import struct
+from _thread import allocate_lock
 
 from ._codec import Delivery
 from ._mailbox import Mailbox
@@ -56,6 +57,7 @@ class Endpoint:
         self._carrier = carrier
         self._outbox: Mailbox | None = None
         self._inbox: Mailbox | None = None
+        self._replacing_inbox = allocate_lock()
 
     def post(self, parcel: Parcel) -> tuple[bytes, int] | None:
         """Send a parcel that needs no segment. After None, call `store` and `hand_over`."""
@@ -131,9 +133,11 @@ class Endpoint:
 
     def _open_mailbox(self, files: list[Descriptor]) -> None:
         try:
-            self._inbox = Mailbox.open(files[0]) if files else None
+            inbox = Mailbox.open(files[0]) if files else None
         except OSError:
-            self._inbox = None  # The sender sees that it is unopened, and takes other routes.
+            inbox = None  # The sender sees that it is unopened, and takes other routes.
+        with self._replacing_inbox:
+            self._inbox = inbox
 
     @property
     def mailbox_bytes(self) -> int:
@@ -152,14 +156,14 @@ class Endpoint:
             self._outbox.retire()
             self._outbox = None
 
-    def close_retired_mailboxes(self) -> None:
-        """For the worker. It must not overlap `post`, but may overlap `receive`."""
-        outbox, inbox = self._outbox, self._inbox
+    def drop_retired_mailboxes(self) -> None:
+        """For the worker. It must not overlap sending, but may overlap `receive`."""
+        outbox = self._outbox
         if outbox is not None and (outbox.is_retired or not outbox.is_opened):
             self._outbox = None
-            outbox.close()
-        if inbox is not None and inbox.is_retired:
-            inbox.close()
+        with self._replacing_inbox:
+            if self._inbox is not None and self._inbox.is_retired:
+                self._inbox = None
 
 
 def _describe(parcel: Parcel, files: int, new_mailbox: bool, content: list[memoryview]) -> bytes:

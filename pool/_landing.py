@@ -66,6 +66,5 @@ class Landing:
 
     def trim(self) -> None:
         with self._lock:
-            for kept in (self._targets, self._sources):
-                while kept:
-                    _os.unmap(kept.popitem()[1])
+            self._targets.clear()
+            self._sources.clear()

@@ -45,9 +45,9 @@ class Letter:
 
 class Mailbox:
     def __init__(self, file: Descriptor) -> None:
-        self._memory = _os.map_shared(file.fd, os.fstat(file.fd).st_size)
-        self._header = memoryview(self._memory)[:_HEADER].cast("q")
-        self._data = memoryview(self._memory)[_HEADER:]
+        memory = memoryview(_os.map_shared(file.fd, os.fstat(file.fd).st_size))
+        self._header = memory[:_HEADER].cast("q")
+        self._data = memory[_HEADER:]
         self.capacity = len(self._data)
 
     @classmethod
@@ -89,15 +89,8 @@ class Mailbox:
 
     @property
     def is_retired(self) -> bool:
-        return not self.capacity or bool(self._header[_RETIRED])
+        return bool(self._header[_RETIRED])
 
     def retire(self) -> None:
         """Tell the other side that nothing more will be posted or collected here."""
         self._header[_RETIRED] = 1
-
-    def close(self) -> None:
-        if self.capacity:
-            self.capacity = 0
-            self._header.release()
-            self._data.release()
-            _os.unmap(self._memory)

@@ -118,18 +118,6 @@ def map_shared(fd: int, size: int, populate: bool = False) -> mmap.mmap:
     return memory
 
 
-def unmap(memory: mmap.mmap) -> None:
-    """Free a mapping now, or with the last view of it if there still is one.
-
-    Dropping it is not enough. On a free-threaded build, an object that another thread made is
-    freed only when that thread next runs, and an idle worker's does not.
-    """
-    try:  # noqa: SIM105 (a worker does not import contextlib)
-        memory.close()
-    except BufferError:
-        pass
-
-
 def _libc() -> Any:
     if not _loaded:
         import ctypes

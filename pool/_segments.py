@@ -26,7 +26,7 @@ class Segment(Descriptor):
     """Its size is fixed, since macOS cannot change it."""
 
     def __init__(self, size: int) -> None:
-        self.fd = -1
+        self.fd = -1  # For `__del__`, if no memory can be had.
         # Rounded up by at most an eighth, so that messages of about one size can share it.
         self.capacity = size + -size % (1 << max(size.bit_length() - 4, 0))
         super().__init__(_os.shared_memory(START + self.capacity))
@@ -62,10 +62,6 @@ class Segment(Descriptor):
     def _remap(self, populate: bool) -> None:
         size = self._written if populate else START + self.capacity
         self._memory, self._mapped = _os.map_shared(self.fd, size, populate), self._written
-
-    def free(self) -> None:
-        _os.unmap(self._memory)
-        self.close()
 
 
 class Segments:
@@ -106,9 +102,7 @@ class Segments:
 
     def trim(self) -> None:
         with self._lock:
-            while self._kept:
-                if not (segment := self._kept.pop()).length:
-                    segment.free()
+            self._kept.clear()
 
 
 def message_in(segment: memoryview, size: int) -> memoryview:

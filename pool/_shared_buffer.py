@@ -19,12 +19,9 @@ class Descriptor:
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
-    def close(self, close: Callable[[int], None] = os.close) -> None:
-        fd, self.fd = self.fd, -1
-        if fd >= 0:
-            close(fd)
-
-    __del__ = close
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.fd >= 0:
+            close(self.fd)
 
 
 class SharedBuffer:

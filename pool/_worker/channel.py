@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from _thread import RLock
 
 from .. import _fds
@@ -98,12 +99,18 @@ class Channel(Endpoint):
                 self._receiver = _fds.Receiver(_fds.as_socket(self._files, blocking=True))
         return self._receiver
 
-    def trim(self) -> None:
+    def trim(self, idle: bool) -> None:
         """Give back the memory that is kept for reuse."""
         self.segments.trim()
         self.landing.trim()
         with self._lock:
-            self.close_retired_mailboxes()
+            self.drop_retired_mailboxes()
+        if idle and "t" in getattr(sys, "abiflags", ""):
+            import gc
+
+            # On a free-threaded build, an object that another thread made is freed only when that
+            # thread next runs, which an idle one does not, or by a collection.
+            gc.collect()
 
     def disconnect(self) -> None:
         """For a fork of the worker. The numbers stay taken, so nothing else can be hit."""

@@ -76,7 +76,7 @@ class Control:
     def _serve(self) -> None:
         for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
             if kind == _wire.TRIM:
-                self._channel.trim()
+                self._channel.trim(idle=not self.jobs)
             elif kind == _wire.STACKS:
                 stacks = stacks_of(list(self.jobs.values()))
                 self._channel.send(_wire.STACKS, task_id, dumps(stacks, 5))

@@ -175,7 +175,8 @@ async def test_a_worker_killed_for_its_size_before_a_late_loop_sees_it_never_cou
 @pytest.mark.anyio
 @ways("ahead", "concurrent")
 async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject):
-    pool, size = subject(), 40 * MB
+    # The allocator of free-threaded builds otherwise keeps what has been freed.
+    pool, size = subject(env={"MIMALLOC_PURGE_DELAY": "0"}), 40 * MB
     await pool.run(exec, "import asyncio, gc; gc.disable()", {})
     pid = await pool.run(os.getpid)
     fresh = _os.own_memory(pid)
