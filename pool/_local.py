@@ -196,13 +196,7 @@ class LocalLink:
             return b""
 
     def unclaimed(self) -> int:
-        import fcntl
-        import termios
-
-        if self._closed or not self._pipes.is_open:
-            return 0
-        waiting = fcntl.ioctl(self._pipes.tickets_in, termios.FIONREAD, bytes(4))
-        return int.from_bytes(waiting, sys.byteorder) // TICKET.size
+        return 0 if self._closed else self._pipes.ticket_bytes() // TICKET.size
 
     def poll(self) -> bool:
         if not self._reading:

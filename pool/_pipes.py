@@ -17,11 +17,16 @@ from __future__ import annotations
 import _socket
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 from . import _fds, _os
+
+if sys.platform != "win32":  # Not on first use, when there may be no descriptor to import with.
+    import fcntl
+    import termios
 
 if TYPE_CHECKING:
     import mmap
@@ -90,6 +95,12 @@ class Pipes:
         self._close({reading, writing})
         return both, both
 
+    def ticket_bytes(self) -> int:
+        if not self.is_open:
+            return 0
+        waiting = fcntl.ioctl(self.tickets_in, termios.FIONREAD, bytes(4))
+        return int.from_bytes(waiting, sys.byteorder)
+
     def _reopen(self, pipe_end: int) -> int | None:
         fd = _os.reopen_both_ways(pipe_end)
         return None if fd is None else self._adopt(fd)[0]
@@ -124,8 +135,6 @@ class Pipes:
 
     def _adopt(self, *fds: int) -> list[int]:
         """In a daemon that has closed stdio, these may have its numbers, and so are moved."""
-        import fcntl
-
         self._fds.update(fds)
         moved = []
         for fd in fds:
