@@ -22,7 +22,13 @@ def start_thread(target: Callable[[], None], name: str) -> threading.Thread:
     A dump of all threads, which helps if a native one crashes, runs from the newest. It stops at
     its limit, or at a thread that has not begun. In those cases, dump only the one that crashes.
     """
-    thread = threading.Thread(target=target, name=name, daemon=True)
+
+    def run() -> None:
+        # Python will not wait for it, but threads that tasks start must not inherit that.
+        thread._daemonic = False  # type: ignore[attr-defined]
+        target()
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
     with _starting:
         on_crash_dump(all_threads=False)
         contextvars.Context().run(thread.start)  # With no GIL, it would inherit the starter's.
