@@ -174,7 +174,9 @@ async def test_a_worker_killed_for_its_size_before_a_late_loop_sees_it_never_cou
 
 @pytest.mark.anyio
 @ways("ahead", "concurrent")
-async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject):
+async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject, way):
+    if way == "concurrent" and "t" in sys.abiflags:
+        pytest.skip("this build reuses memory only in the thread that allocated it, once that runs")
     # The allocator of free-threaded builds otherwise keeps what has been freed.
     pool, size = subject(env={"MIMALLOC_PURGE_DELAY": "0"}), 40 * MB
     await pool.run(exec, "import asyncio, gc; gc.disable()", {})
