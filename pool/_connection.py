@@ -16,6 +16,7 @@ from ._codec import LARGE, Delivery, Parcel, dumps, loads
 from ._endpoint import IN_SEGMENT, Endpoint
 from ._errors import PoolError, SerializationError
 from ._exceptions import Report
+from ._exit_report import ExitReport
 from ._launcher import Death, Link
 from ._options import MAX_CONCURRENCY
 from ._packing import Copies
@@ -71,6 +72,8 @@ class Connection:
         self._frames: list[bytes] = []
         self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
         self._start_error: str | None = None
+        self._directory: object = ...  # Not told yet.
+        self._exit_report = ExitReport()
         self._segment_size = 0  # Of the one that the worker keeps.
         self._needs_trim = False  # Whether the worker may be keeping memory for reuse.
         self._broken = self._output_ended = False
@@ -113,6 +116,9 @@ class Connection:
     def send(self, call: Call, body: bytes, route: int) -> None:
         if call.needs is not None and (update := self._copies.update(call.needs)):
             self._frames.append(frame(_wire.VARIABLES, 0, update))
+        if call.directory != self._directory:
+            self._directory = call.directory
+            self._frames.append(frame(_wire.DIRECTORY, 0, call.directory or b""))
         self._tickets.append(TICKET.pack(call.id, call.start_by))
         self._frames.append(frame(call.kind, call.id, body, route))
         self._driver.unflushed[self] = None
@@ -295,6 +301,8 @@ class Connection:
             driver.stacks.answered(task_id, slot, loads(body))
         elif kind == _wire.READY:
             driver.worker_ready(self, *loads(body))
+        elif kind == _wire.EXITING:
+            self._exit_report.update(body)
         elif kind == _wire.START_FAILED:
             self._start_error = body.decode().strip()
         else:
@@ -327,6 +335,7 @@ class Connection:
         self._driver.settle()
 
     def exited(self, death: Death) -> None:
+        self._exit_report.log(self._driver._core.name, self.slot.pid, death)
         self.endpoint.drop_mailboxes()
         if self._start_error:
             lines = self._start_error.splitlines()

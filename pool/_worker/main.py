@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -13,10 +12,11 @@ from .._in_worker import current_job, process, registry
 from .._landing import Landing
 from .channel import Channel, read_frames
 from .control import Control
+from .ending import Ending
 from .imports import ImportWatch, after_import
 from .job import Job
 from .loader import Loader, import_module
-from .process import set_up, share_tracker
+from .process import current_directory, enter_directory, set_up, share_tracker
 from .runner import Runner, flush_output
 
 TYPE_CHECKING = False
@@ -35,6 +35,8 @@ class Worker:
         self._loader = Loader(control, config["local"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
         self._finalizer: Iterator[Any] = iter(())
+        self._ending = Ending(channel)
+        self._follows_caller = True
         sys.meta_path.insert(0, ImportWatch(control))
 
     def start(self) -> None:
@@ -44,7 +46,10 @@ class Worker:
             after_import(
                 "multiprocessing.process", lambda mp: setattr(mp.current_process(), "authkey", key)
             )
+        directory = current_directory()
         loaded = self._loader.start(self._config.pop("to_load"), self._initialize)
+        # A directory that the module or initializer has chosen stays.
+        self._follows_caller = self._config["local"] and directory == current_directory()
         self._runner.reset_cpu()
         flush_output()
         self._channel.send(_wire.READY, 0, dumps((list(registry), loaded), 5))
@@ -91,10 +96,17 @@ class Worker:
                 self._configure(loads(body))
             elif kind == _wire.SYS_PATH:
                 _adopt_path(loads(body))
+            elif kind == _wire.DIRECTORY:
+                if self._follows_caller:
+                    enter_directory(body)
             else:
                 return
 
-    def clean_up(self) -> None:
+    def end(self) -> NoReturn:
+        self._ending.begin(self._clean_up, self._loader)
+        sys.exit()
+
+    def _clean_up(self) -> None:
         try:
             next(self._finalizer, None)
         finally:
@@ -115,7 +127,6 @@ def main() -> NoReturn:
     del sys.argv[1:]
     set_up(channel)
     frames = read_frames(channel.tasks)
-    code = 1
     try:
         worker = Worker(channel, loads(next(frames)[-1]))
         worker.start()
@@ -128,11 +139,10 @@ def main() -> NoReturn:
     else:
         try:
             worker.serve(frames)
-            worker.clean_up()
-            code = 0
         except BaseException:
             sys.__excepthook__(*sys.exc_info())
-        atexit._run_exitfuncs()
+        else:
+            worker.end()
     flush_output()
-    # Not a normal exit, which would wait for any thread that a task left behind.
-    os._exit(code)
+    # The pool learns of a failure from the exit, so it must not wait for threads.
+    os._exit(1)

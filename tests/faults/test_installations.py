@@ -109,6 +109,8 @@ def test_a_pyinstaller_build_starts_workers_from_itself(start, tmp_path):
     build = [sys.executable, "-m", "PyInstaller", "--additional-hooks-dir", hooks, *options]
     env = {**os.environ, "PYINSTALLER_CONFIG_DIR": str(tmp_path)}
     done = subprocess.run([*build, "app.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    if "ERROR: Python shared library" in done.stderr:
+        pytest.skip("PyInstaller needs a Python that has its shared library")
     assert done.returncode == 0, done.stderr
     (tmp_path / "helper.py").unlink()
     # Through cat, to wait for the resource tracker too.
