@@ -15,7 +15,7 @@ from faults.programs import source, wait_until_gone
 
 import glasspool
 from glasspool import Executor, WorkerCrashError
-from support.programs import ROOT
+from support.programs import ROOT, require
 
 UWSGI = Path(sys.prefix, "bin", "uwsgi")
 
@@ -37,7 +37,7 @@ def test_under_uwsgi_workers_run_on_the_interpreter_that_it_embeds(start, tmp_pa
     with socket.create_server(("127.0.0.1", 0)) as listener:
         fd, port = listener.fileno(), listener.getsockname()[1]
         options = f"--http-socket fd://{fd} --master --die-on-term --need-app --wsgi-file app.py"
-        program = start(UWSGI, "--home", sys.prefix, *options.split(), fds=[fd])
+        program = start(require(str(UWSGI)), "--home", sys.prefix, *options.split(), fds=[fd])
     reply = httpx.get(f"http://127.0.0.1:{port}/", timeout=60, trust_env=False, verify=False)
     assert reply.text.splitlines() == [str(UWSGI), sys.prefix], program.err
     family = program.descendants()
