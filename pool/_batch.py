@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 import anyio.lowlevel
 
-from . import _verdicts, _wire
-from ._call import Call
+from . import _readers, _verdicts, _wire
+from ._call import Call, next_id
 from ._errors import PoolClosedError
+from ._frozen import may_reuse_items
 from ._loop import Callback, Waiter, nothing, wake
 from ._options import Timeout, whole
 from ._scheduler import AHEAD_TASKS, AHEAD_WORK
@@ -46,9 +47,6 @@ class _Chunk(Call):
     __slots__ = ("batch", "size")
     batch: Batch
     size: int
-
-    def is_awaited(self) -> bool:
-        return self.batch._reader is not None
 
     def deliver(self) -> None:
         self.batch._finished(self)
@@ -96,6 +94,9 @@ class Batch:
             self._async_source = aiter(items)
         else:
             self._source = iter(items)
+        self._id = next_id()
+        self._copies_items = may_reuse_items(items)
+        self._holding = False  # A close waits for this batch.
         self._lazy = True
         self._entered = self._exhausted = self._stopped = self._left = self._feeding = False
         self._cut_short = False
@@ -131,7 +132,11 @@ class Batch:
         driver: Driver = self._core.open()
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver, self._entered = driver, True
-        driver.scheduler.holds += not self._lazy
+        self._holding = not self._lazy
+        driver.scheduler.holds += self._holding
+        self._freeze = driver.packing.freezer().freeze if self._copies_items else None
+        if self._source is not None and self._freeze is not None:
+            self._source = map(self._freeze, self._source)
         if self._async_source is not None:
             # In a task of its own, or a source that waits would hold back finished results.
             feed = functools.partial(self._run_feeder, self._async_source)
@@ -148,7 +153,7 @@ class Batch:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._left = True
         self._cut_short = bool(self._running or self._unread or self._values or not self._exhausted)
-        self._driver.scheduler.holds -= not self._lazy
+        self._let_close_go_on()
         self._stop()
         # So that the caller may close whatever the source reads from.
         try:
@@ -160,6 +165,10 @@ class Batch:
                 with anyio.CancelScope(shield=True):
                     await self._wait_for_feeder()
                 cancel_timer()
+
+    def _let_close_go_on(self) -> None:
+        self._driver.scheduler.holds -= self._holding
+        self._holding = False
 
     async def _wait_for_feeder(self) -> None:
         while self._feeding:
@@ -261,6 +270,7 @@ class Batch:
     async def _run_feeder(self, source: AsyncIterator[Any]) -> None:
         if self._exhausted:
             return
+        _readers.enter(self._id)
         self._feeding, cancelled = True, anyio.get_cancelled_exc_class()
         try:
             try:
@@ -284,7 +294,7 @@ class Batch:
             self._pulling = True
             async for item in source:
                 self._pulling = False
-                items.append(item)
+                items.append(item if self._freeze is None else self._freeze(item))
                 if len(items) == self._chunksize:
                     items, full = [], items
                     self._submit(full, monotonic())
@@ -304,7 +314,12 @@ class Batch:
     async def _watch_for_close(self) -> None:
         """A source that is waiting would otherwise keep the reader waiting on a closed pool."""
         while not self._is_cut_off():
-            await self._driver.changed()
+            if self._holding and self._id in self._driver.scheduler.closed_inside:
+                # The source has closed the pool, and would wait for itself.
+                self._let_close_go_on()
+                self._driver.settle()
+            else:
+                await self._driver.changed()
         if not self._exhausted:
             self._give_up(self._closed_error())
             self._wake_reader()
@@ -332,7 +347,7 @@ class Batch:
         if self._stopped:
             return
         chunk, model = _Chunk(), self._model
-        chunk.batch, chunk.work = self, self._work
+        chunk.batch, chunk.work, chunk.globals = self, self._work, model.globals
         chunk.fn, chunk.name, chunk.timeout = model.fn, model.name, model.timeout
         chunk.by_name, chunk.exempt, chunk.size = model.by_name, True, len(items)
         if self._chunksize == 1:

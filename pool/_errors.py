@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 _ADVICE = {
-    "'generator'": "To get a generator's items, run it with pool.stream().",
+    "'generator'": "To get a generator's items, run it with Pool.stream(), or return a list.",
     "No module named": "The module must be importable on both sides, and on every Dask node.",
     "memoryview": "Pass bytes, or the SharedBuffer itself instead of its view.",
     **dict.fromkeys(
         ("open files", "file descriptors"),
         "Raise `ulimit -n`, or keep fewer files and SharedBuffers open.",
     ),
+    "fork context": 'Make it with multiprocessing.get_context("spawn"), as in ctx.Lock().',
+    "through inheritance": "Pass it to a local pool in initargs, or use a manager's proxy.",
     "SharedBuffer": "See docs/buffers.md.",
 }
 

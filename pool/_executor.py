@@ -15,14 +15,17 @@ from time import monotonic
 from types import TracebackType
 from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
-from . import _wire
+from . import _verdicts, _wire
 from ._batch import chunk_work
 from ._emitter import Emitter
-from ._errors import PoolClosedError, PoolError
+from ._errors import PoolError, WorkerCrashError
+from ._executor_errors import ShutDownError, as_standard_error
+from ._frozen import may_reuse_items
 from ._future import FutureCall
 from ._in_worker import refuse_while_loading
 from ._loop_thread import LoopThread
 from ._options import DEFAULT, PoolOptions, Timeout, whole
+from ._packing import Caller, Globals, globals_of
 from ._pool import Pool
 from ._stats import PoolStats
 
@@ -37,8 +40,11 @@ class _MapOptions(TypedDict, total=False):
     buffersize: int | None
 
 
-class ShutDownError(PoolClosedError, RuntimeError):
-    """Also a RuntimeError, which is what other executors raise."""
+class _Call(FutureCall):
+    def deliver(self) -> None:
+        if self.outcome != "ok":
+            as_standard_error(self.value)
+        super().deliver()
 
 
 class Executor(Emitter, concurrent.futures.Executor):
@@ -83,6 +89,11 @@ class Executor(Emitter, concurrent.futures.Executor):
     def size(self) -> int:
         return self._pool.size
 
+    @property
+    def _max_workers(self) -> int:
+        """Libraries such as Dask read this of any executor."""
+        return self.size
+
     def stats(self) -> PoolStats:
         """A frozen snapshot."""
         return self._pool.stats()
@@ -101,6 +112,7 @@ class Executor(Emitter, concurrent.futures.Executor):
                 if self._shut_down:
                     raise self._shut_down_error()
                 if (thread := self._thread) is None:
+                    self._core.caller = Caller(is_executor=True)
                     thread = self._thread = LoopThread(self._pool)
                     # As with other executors, one that is dropped finishes its work and ends.
                     weakref.finalize(self, thread.stop).atexit = False
@@ -118,7 +130,7 @@ class Executor(Emitter, concurrent.futures.Executor):
         return ShutDownError(f"Executor {self.name!r} cannot schedule new futures after shutdown")
 
     def _call(self, fn: Any, args: Any, timeout: Timeout = DEFAULT) -> FutureCall:
-        return self._core.prepare(FutureCall(self._start()), fn, args, timeout)
+        return self._core.prepare(_Call(self._start()), fn, args, timeout)
 
     def _submit(self, call: FutureCall) -> Future[Any]:
         thread = call.future._thread
@@ -159,8 +171,18 @@ class Executor(Emitter, concurrent.futures.Executor):
     ) -> T: ...
     @overload
     def run(self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...) -> Any: ...
-    def run(self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0) -> Any:  # type: ignore[misc]
+    def run(  # type: ignore[misc]  # mypy cannot match *Ts to *args: Any.
+        self,
+        fn: Any,
+        /,
+        *args: Any,
+        timeout: Timeout = DEFAULT,
+        priority: int = 0,
+        **keywords: Any,
+    ) -> Any:
         """As `Pool.run`, but blocking. If the wait is interrupted, the task is cancelled."""
+        if keywords:
+            raise _verdicts.unexpected_keywords("run", keywords)
         call = self._call(fn, args, timeout)
         call.priority = whole("priority", priority)
         thread = call.future._thread
@@ -195,18 +217,22 @@ class Executor(Emitter, concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
+        **keywords: Any,
     ) -> Iterator[Any]:
         """As in `ProcessPoolExecutor`: `timeout` is for all the results, counted from now.
 
         Everything is submitted at once, unless `buffersize` bounds the chunks not yet read.
         """
+        if keywords:
+            raise _verdicts.unexpected_keywords("map", keywords)
         chunksize = whole("chunksize", chunksize, 1)
         if buffersize is not None:
             buffersize = whole("buffersize", buffersize, 1)
         deadline = None if timeout is None else monotonic() + timeout
-        rows = zip(*iterables, strict=False)
+        rows = zip(*map(self._copying_items, iterables), strict=False)
         chunks = iter(lambda: list(islice(rows, chunksize)), [])
-        submitting = map(functools.partial(self._submit_chunk, fn, chunksize), chunks)
+        submit = functools.partial(self._submit_chunk, fn, chunksize, globals_of(fn))
+        submitting = map(submit, chunks)
         calls: deque[FutureCall] = deque()
 
         def give_up() -> None:
@@ -217,9 +243,11 @@ class Executor(Emitter, concurrent.futures.Executor):
             try:
                 while calls:
                     left = None if deadline is None else deadline - monotonic()
-                    values, _ = calls[0].future.result(left)
+                    values = calls[0].future.result(left)[0]
                     calls.popleft()
-                    yield from values
+                    values.reverse()
+                    while values:
+                        yield values.pop()  # So that nothing here keeps a result alive.
                     if buffersize is not None:
                         calls.extend(islice(submitting, 1))
             finally:
@@ -232,9 +260,19 @@ class Executor(Emitter, concurrent.futures.Executor):
             raise
         return results()
 
-    def _submit_chunk(self, fn: Any, chunksize: int, rows: list[tuple[Any, ...]]) -> FutureCall:
+    def _copying_items(self, items: Iterable[Any]) -> Iterable[Any]:
+        if not may_reuse_items(items):
+            return items
+        self._start()
+        driver = self._core.driver
+        assert driver is not None
+        return map(driver.packing.freezer().freeze, items)
+
+    def _submit_chunk(
+        self, fn: Any, chunksize: int, shared: Globals, rows: list[tuple[Any, ...]]
+    ) -> FutureCall:
         call = self._call(fn, (rows, True, False))
-        call.kind, call.exempt = _wire.CHUNK, True
+        call.kind, call.exempt, call.globals = _wire.CHUNK, True, shared
         call.work = chunk_work(call.name, chunksize)
         self._submit(call)
         return call
@@ -246,7 +284,11 @@ class Executor(Emitter, concurrent.futures.Executor):
             if thread.stopped:
                 raise self._shut_down_error()
             waiting = thread.wait_until_ready()
-        waiting.result()
+        try:
+            waiting.result()
+        except WorkerCrashError as error:
+            as_standard_error(error)
+            raise
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new work, and end the workers once the rest is done or cancelled."""

@@ -51,6 +51,7 @@ class PoolOptions(TypedDict, total=False):
     min_size: int | None
     idle_timeout: float
     launcher: Launcher | None
+    import_main: bool
 
 
 def default_backoff(consecutive_crashes: int) -> float:
@@ -89,6 +90,7 @@ class Config:
     module_is_file: bool
     initializer: Callable[..., object] | str | None
     initargs: tuple[Any, ...]
+    import_main: bool
 
 
 def seconds(option: str, value: object, *, zero: bool = False) -> float:
@@ -147,7 +149,11 @@ def configure(
     _require("launcher", launcher, hasattr(launcher, "launch"), "a launcher")
     rules = _rules(options, launcher)
     spec = _spec(options, rules.size)
-    return Config(rules, launcher, spec, *_module(module), initializer, tuple(initargs))
+    import_main = options.get("import_main", True)
+    _require("import_main", import_main, isinstance(import_main, bool), "True or False")
+    return Config(
+        rules, launcher, spec, *_module(module), initializer, tuple(initargs), import_main
+    )
 
 
 def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
@@ -165,7 +171,7 @@ def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
         return path, True
     if module == "__main__":
         raise ValueError(
-            "module cannot be __main__, which workers never run. Pass its functions to run() "
+            "module cannot be __main__. Pass its functions to run() "
             "directly, or move them to a module of their own."
         )
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module):

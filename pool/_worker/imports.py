@@ -14,16 +14,35 @@ if TYPE_CHECKING:
 
     from .control import Control
 
-_callbacks: dict[str, Callable[[Any], object]] = {}
+_callbacks: dict[str, dict[Callable[[Any], object], None]] = {}
 
 
 def after_import(name: str, callback: Callable[[Any], object]) -> None:
-    """Call with this module of the standard library: now, or as soon as it has been imported."""
+    """Call with this module: now, or as soon as it has been imported."""
     if name in sys.modules:
         # Importing waits for any other thread that is half-way through it.
         callback(__import__(name, fromlist=["_"]))
     else:
-        _callbacks[name] = callback
+        _callbacks.setdefault(name, {})[callback] = None
+
+
+def import_packages_first() -> None:
+    """For tasks that run in several threads at once.
+
+    Python lets one thread import `package.module` while another is still running `package`, and
+    the two can leave each other half-imported for good. So a task waits for the package first.
+    """
+    bootstrap: Any = sys.modules["_frozen_importlib"]
+    find_and_load = bootstrap._find_and_load
+
+    def find_and_load_in_order(name: str, *args: Any, **keywords: Any) -> Any:
+        job = current_job()
+        # Not in a thread that a package starts, which the package may be waiting for.
+        if "." in name and job is not None and job.thread == get_ident():
+            __import__(name.rpartition(".")[0])
+        return find_and_load(name, *args, **keywords)
+
+    bootstrap._find_and_load = find_and_load_in_order
 
 
 class ImportWatch:
@@ -46,7 +65,8 @@ class ImportWatch:
 
             def execute_and_call(module: Any) -> None:
                 execute(module)
-                _callbacks[name](module)
+                for callback in list(_callbacks[name]):
+                    callback(module)
 
             spec.loader.exec_module = execute_and_call
         return spec

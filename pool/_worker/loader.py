@@ -1,15 +1,18 @@
-"""Loads what a worker runs: the pool's module, the initializer, and each task."""
+"""Loads what a worker runs: the pool's module, the script, the initializer, and each task."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from .. import _namespace
 from .._codec import Packer, loads
 from .._errors import UnknownTaskError
 from .._in_worker import loading, registry
-from .._namespace import pinned
+from .._members import members_of
+from .._namespace import MAIN, store, unavailable_error
+from .._settings import apply_settings, apply_to_this_thread
+from .imports import import_packages_first
+from .streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,54 +23,86 @@ if TYPE_CHECKING:
     from .job import Job
 
 _MAX_CACHED = 1024
+_QUICK_UPDATE = 1 << 14  # Applying more bytes than this is not run time.
 
 
 class Loader:
     def __init__(self, control: Control, local: bool) -> None:
-        self.packer = Packer(local)
+        self.packer = Packer(local, store.reducers)
         self._control = control
-        self._cache: dict[bytes, tuple[Callable[..., Any], dict[str, Any]]] = {}
+        self._cache: dict[bytes, Callable[..., Any]] = {}
 
     def start(self, to_load: dict[str, Any], initialize: Callable[..., None]) -> object:
-        """Returns what the pool's `Packing` must know of a ready worker."""
+        """Returns the names that the initializer has assigned, for the pool's `Packing`."""
+        self._streams = Streams(to_load["number"])
+        for fd in to_load.get("inherited_fds", ()):
+            os.set_inheritable(fd, False)
+        if to_load["threaded"]:
+            import_packages_first()
+        apply_settings(to_load["settings"])
         token = loading.set(True)
         if module := to_load["module"]:
             import_module(module, to_load["module_is_file"])
-        initializer = to_load["initializer"] and loads(to_load["initializer"])
+        if to_load["variables"]:
+            self.receive(to_load["variables"])
+            store.apply_pending()
+        if to_load["runs_top_level"]:
+            store.get_whole(MAIN)
+        target, args = loads(to_load["initializer"]) if to_load["initializer"] else (None, ())
+        fn = target and self.resolve(target)
         loading.reset(token)
-        if initializer:
-            fn = self.resolve(initializer[0])
-            pin_changed_globals = _namespace.watch_globals(fn)
-            initialize(fn, initializer[1])
-            pin_changed_globals()
-        return pinned
+        self._streams.separate()
+        if fn is not None:
+            before = _names_and_values()
+            initialize(fn, args)
+            _pin(before, *to_load["assigned"])
+            self._streams.accept_seeds()
+        return store.pinned
 
     def receive(self, body: bytes) -> None:
         """Keep a VARIABLES frame for the next task to apply."""
+        store.pending.append(body)
 
     def load(self, job: Job, message: Any) -> tuple[Callable[..., Any], Any, object]:
         """A task's callable, arguments and telemetry context."""
+        modules = len(sys.modules)
+        if store.pending:
+            if sum(map(len, store.pending.copy())) > _QUICK_UPDATE or not store.has_main:
+                self._control.pause(job)
+            job.part = "callable"
+            store.apply_pending()
+            job.part = "argument"
         args, context, target = loads(message) if isinstance(message, bytes) else message.load()
         job.part = "callable"
-        return self.resolve(target), args, context
+        fn = self.resolve(target)
+        if len(sys.modules) != modules:
+            self._streams.separate()
+        apply_to_this_thread()
+        return fn, args, context
 
     def explain(self, error: BaseException) -> BaseException | None:
         """The pool's own error, if the task raised this for want of something from the script."""
+        if isinstance(error, NameError) and error.name in store.unavailable:
+            own = unavailable_error(store.unavailable[error.name])
+            own.__cause__ = error
+            return own
+        if isinstance(error, AttributeError) and error.name in store.set_up_names:
+            error.add_note(
+                f"The script's top level may have set up {error.name!r}, but workers run that only "
+                'if the pool is used under `if __name__ == "__main__":`. In a notebook, do the '
+                "set-up in the pool's initializer."
+            )
         return None
 
     def resolve(self, target: Any) -> Any:
         if type(target) is bytes:
-            try:
-                fn, bindings = self._cache[target]
-            except KeyError:
+            if (fn := self._cache.get(target)) is None:
                 if len(self._cache) >= _MAX_CACHED:
                     self._cache.clear()
-                fn, bindings = loads(target)
-                bindings = {k: v for k, v in bindings.items() if (fn.__module__, k) not in pinned}
-                self._cache[target] = fn, bindings
-            if bindings:
-                fn.__globals__.update(bindings)
+                fn = self._cache[target] = loads(target)
             return fn
+        if type(target) is int:
+            return store.get_whole(target)
         if type(target) is tuple:
             return target[1]
         if target not in registry:
@@ -75,11 +110,30 @@ class Loader:
             raise UnknownTaskError(
                 f"No task is registered as {target[:200]!r}. Known names: "
                 f"{', '.join(known) or 'none'}. Names come from the @register functions of the "
-                "module given as Pool(module=...).",
+                "module that is given as module=.",
                 name=target[:200],
                 known=known,
             )
         return registry[target]
+
+
+def _names_and_values() -> dict[tuple[int, Any], object]:
+    return {
+        (token, name): value
+        for token, owner in store.owners().items()
+        for name, value in members_of(owner).items()
+        if not name.startswith("__")
+    }
+
+
+def _pin(before: dict[Any, object], assigned: set[Any], attributes: set[str]) -> None:
+    """The initializer's code is read too, since it may assign the value that a name has already."""
+    store.pinned |= assigned
+    classes = {token for token, owner in store.owners().items() if isinstance(owner, type)}
+    for key, value in _names_and_values().items():
+        named = key[0] in classes and key[1] in attributes
+        if named or key not in before or before[key] is not value:
+            store.pinned.add(key)
 
 
 def import_module(module: str, is_file: bool) -> Any:

@@ -157,7 +157,7 @@ def test_globals_and_helpers_follow_the_parents(check):
         assert run(look_up) == {"a": 1}
         TABLE["b"] = 2
         assert run(look_up) == {"a": 1, "b": 2}
-        assert [run(bump), run(bump), count] == [1, 1, 0]
+        assert [run(bump), run(bump), count] == [1, 2, 0]
         assert [run(lambda k=k: k) for k in range(3)] == [0, 1, 2]
         assert [run((lambda k: lambda: k)(k)) for k in range(3)] == [0, 1, 2]
         assert run(lambda: xml.dom.minidom.__name__) == "xml.dom.minidom"
@@ -270,7 +270,7 @@ def test_classes_make_a_round_trip_without_altering_the_parents(check):
 
         def grow(square):
             Shape.made.append("in the worker")
-            Square.area = None
+            Square.area = lambda self: 4
             return dataclasses.replace(square, side=square.perimeter)
 
         def refuse(square):

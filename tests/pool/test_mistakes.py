@@ -1,7 +1,7 @@
 """Common mistakes get an error that says what to do."""
 
+import queue
 import sys
-import threading
 import time
 
 import pytest
@@ -27,11 +27,11 @@ def test_a_positional_size_points_to_the_option():
 @pytest.mark.local_only
 async def test_what_cannot_cross_is_named_with_its_remedy(make_pool):
     pool = make_pool()
-    script = {"__name__": "__main__", "print_lock": threading.Lock()}
-    exec("def helper(): return print_lock.locked()\ndef task(): return helper()", script)
-    with pytest.raises(SerializationError, match="'print_lock', which helper uses"):
+    script = {"__name__": "__main__", "jobs": queue.Queue()}
+    exec("def helper(): return jobs.empty()\ndef task(): return helper()", script)
+    with pytest.raises(SerializationError, match="'jobs', which helper uses"):
         await pool.run(script["task"])
-    with pytest.raises(SerializationError, match=r"pool\.stream"):
+    with pytest.raises(SerializationError, match=r"Pool\.stream"):
         await pool.run(each, [1])
     with pytest.raises(SerializationError, match="SharedBuffer itself"):
         await pool.run(len, SharedBuffer(1).view)
