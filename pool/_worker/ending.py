@@ -11,6 +11,7 @@ from _thread import allocate_lock, start_new_thread
 
 from .. import _wire
 from .._in_worker import process
+from .._namespace import store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ def _drop_references(holders: tuple[object, ...]) -> None:
     So empty its tables: the annotated containers at the top of each module.
     """
     process.state = None
+    store.clear()
     for holder in holders:
         vars(holder).clear()
     for name, module in list(sys.modules.items()):
