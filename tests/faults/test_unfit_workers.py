@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import signal
+import sys
 
 import anyio
 import psutil
@@ -68,6 +69,7 @@ async def test_it_is_replaced_even_if_every_caller_gives_up_first(impatient):
     await pool.still_serves()
 
 
+@pytest.mark.skipif("t" in sys.abiflags, reason="a free-threaded build has no GIL to hold")
 @ways("plain", "concurrent")
 async def test_a_thread_that_is_left_holding_the_gil_costs_no_task(impatient, tmp_path):
     pool = impatient()
