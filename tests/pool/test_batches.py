@@ -511,3 +511,14 @@ async def test_destroy_fails_a_batch_even_with_return_exceptions(make_pool, tmp_
             with pytest.raises(PoolClosedError):
                 await batch
     assert_books_balance(recorder, pool.stats())
+
+
+async def test_a_map_whose_source_closes_the_pool_does_not_wait_for_itself(make_pool):
+    pool = make_pool()
+
+    async def source():
+        yield -1
+        await pool.close()
+
+    assert await pool.map(abs, source()) == [1]
+    assert pool.stats().state == "closed"

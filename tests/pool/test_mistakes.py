@@ -66,3 +66,10 @@ def test_an_executors_error_gives_no_advice_that_is_for_a_pool():
         executor.kill_workers()
     assert isinstance(future.exception(), PoolClosedError)
     assert "await" not in str(future.exception())
+
+
+def test_an_executor_points_a_tasks_keyword_to_partial():
+    with Executor(1) as executor:
+        for method in (executor.run, executor.map):
+            with pytest.raises(TypeError, match=r"partial\(fn, base=\.\.\.\)"):
+                method(int, "7", base=8)
