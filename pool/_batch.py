@@ -318,8 +318,8 @@ class Batch:
                 # The source has closed the pool, and would wait for itself.
                 self._let_close_go_on()
                 self._driver.settle()
-            else:
-                await self._driver.changed()
+                return
+            await self._driver.changed()
         if not self._exhausted:
             self._give_up(self._closed_error())
             self._wake_reader()
