@@ -7,6 +7,7 @@ script prints with no pool. A comment in the script marks an exception:
     # Fork and spawn are both wrong: REASON       the answer with no pool is the right one
     # It fails with: WORDS | MORE WORDS           no right answer can be had; the error says why
     # Unguarded, it fails with: WORDS             the same, only when the guard is taken away
+    # Unguarded, a known limit: WHAT              the answer is wrong, and no error says so
 """
 
 import functools
@@ -29,20 +30,34 @@ IMPORTS = {
     "Executor": "from glasspool import Executor",
     "Pool": "from scripts.stand_ins import OnPool",
 }
-SLOW_TO_IMPORT = re.compile(r"^(import|from) (django|pandas|scipy|sqlalchemy)\b", re.M)
+# Pool differs from Executor in when it runs the top level, which needs a guard.
+WAYS = [("Executor", "guarded"), ("Executor", "unguarded"), ("Pool", "guarded")]
+SLOW_TO_IMPORT = re.compile(
+    r"^(import|from) (django|loguru|pandas|pydantic|scipy|sqlalchemy)\b", re.M
+)
 
 
 def cases(folder):
     """Parametrizes a test with every way to run the scripts in this folder on glasspool."""
     rows = [
-        pytest.param(path, interface, form, id=f"{path.stem}-{interface}-{form}")
+        pytest.param(
+            path, interface, form, id=f"{path.stem}-{interface}-{form}", marks=limits(path, form)
+        )
         for path in sorted((PROGRAMS / folder).glob("*.py"))
-        for interface in ("Executor", "Pool")
+        for interface, form in WAYS
         if interface == "Executor" or not SLOW_TO_IMPORT.search(path.read_text())
-        for form in ("guarded", "unguarded")
     ]
     assert rows
     return pytest.mark.parametrize(("path", "interface", "form"), rows)
+
+
+def limits(path, form):
+    reasons = re.findall("^# Unguarded, a known limit: (.*)", path.read_text(), re.M)
+    return [
+        pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
+        for reason in reasons
+        if form == "unguarded"
+    ]
 
 
 def run_on(way, text):

@@ -1,6 +1,6 @@
 """settings.configure() and django.setup() at the top, then the ORM and a template in tasks."""
 
-# Unguarded, it fails with: settings | __main__
+# Unguarded, it fails with: settings are not configured
 
 from concurrent.futures import ProcessPoolExecutor
 

@@ -1,5 +1,7 @@
 """loguru is given a file sink at the top."""
 
+# Unguarded, a known limit: the sink is not added in workers, so records go to stderr.
+
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """One global is a view of another, and a task writes through it."""
 
+# Unguarded, a known limit: arrays that share memory become separate copies.
+
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np

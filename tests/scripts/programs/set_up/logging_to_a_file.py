@@ -1,5 +1,7 @@
 """logging.basicConfig at the top sends every process's records to one file."""
 
+# Unguarded, a known limit: logging set-up at the top is not repeated, so records are lost.
+
 import logging
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
