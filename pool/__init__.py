@@ -4,6 +4,8 @@
 # modules that workers need define TYPE_CHECKING themselves instead of importing typing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._api.executor import Executor
+    from ._api.pool import Pool
     from ._errors import (
         NoPoolError,
         PoolClosedError,
@@ -18,24 +20,24 @@ if TYPE_CHECKING:
         UnknownTaskError,
         WorkerCrashError,
     )
-    from ._executor import Executor
     from ._in_worker import cancelled, check_cancelled, is_worker, register, worker_state
-    from ._pool import Pool
-    from ._shared_buffer import SharedBuffer, move
     from ._stats import PoolStats, WorkerStats
+    from ._transport.shared_buffer import SharedBuffer, move
 else:
     from ._lazy import lazy_exports
 
     __getattr__, __dir__ = lazy_exports(
         globals(),
-        _errors="NoPoolError PoolClosedError PoolError QueueFullError QueueWaitError RejectedError "
-        "RemoteError SerializationError TaskCancelled TaskTimeoutError UnknownTaskError "
-        "WorkerCrashError",
-        _executor="Executor",
-        _in_worker="cancelled check_cancelled is_worker register worker_state",
-        _pool="Pool",
-        _shared_buffer="SharedBuffer move",
-        _stats="PoolStats WorkerStats",
+        {
+            "_errors": "NoPoolError PoolClosedError PoolError QueueFullError QueueWaitError "
+            "RejectedError RemoteError SerializationError TaskCancelled TaskTimeoutError "
+            "UnknownTaskError WorkerCrashError",
+            "_api.executor": "Executor",
+            "_api.pool": "Pool",
+            "_in_worker": "cancelled check_cancelled is_worker register worker_state",
+            "_stats": "PoolStats WorkerStats",
+            "_transport.shared_buffer": "SharedBuffer move",
+        },
     )
 
 __all__ = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ._lazy import public
+
 _ADVICE = {
     "'generator'": "To get a generator's items, run it with Pool.stream(), or return a list.",
     "No module named": "The module must be importable on both sides, and on every Dask node.",
@@ -16,10 +18,12 @@ _ADVICE = {
 }
 
 
+@public
 class PoolError(Exception):
     """Base of the pool's own errors, as opposed to those that a task raised."""
 
 
+@public
 class RejectedError(PoolError):
     """The task was refused and never started. `retry_after` is in seconds."""
 
@@ -30,12 +34,14 @@ class RejectedError(PoolError):
         self.retry_after = retry_after
 
 
+@public
 class QueueFullError(RejectedError):
     """`max_queue` tasks were already waiting."""
 
     reason = "queue-depth"
 
 
+@public
 class QueueWaitError(RejectedError):
     """The task waited, or would have waited, longer than `max_queue_wait`."""
 
@@ -52,6 +58,7 @@ class _StackError(PoolError):
             self.add_note(f"In the worker:\n{stack.rstrip()}")
 
 
+@public
 class TaskTimeoutError(_StackError, TimeoutError):
     """The task ran past `timeout` seconds. `stack` shows where it was at that moment."""
 
@@ -62,6 +69,7 @@ class TaskTimeoutError(_StackError, TimeoutError):
         self.timeout = timeout
 
 
+@public
 class WorkerCrashError(_StackError):
     """The task's worker died, or no worker can start.
 
@@ -84,6 +92,7 @@ class WorkerCrashError(_StackError):
         self.signal = signal
 
 
+@public
 class UnknownTaskError(PoolError):
     """No task is registered as `name`. `known` holds the names that are."""
 
@@ -93,6 +102,7 @@ class UnknownTaskError(PoolError):
         self.known = known
 
 
+@public
 class SerializationError(PoolError):
     """Something cannot cross between processes. `part` is "callable", "argument" or "result"."""
 
@@ -115,6 +125,7 @@ class SerializationError(PoolError):
         return problem
 
 
+@public
 class RemoteError(PoolError):
     """Stands in for a task's exception that cannot, or must not, be raised here as itself."""
 
@@ -128,14 +139,17 @@ class RemoteError(PoolError):
         return f"The task raised {self.type_name}" + (f": {self.message}" if self.message else "")
 
 
+@public
 class PoolClosedError(PoolError):
     """The pool is closing, closed or destroyed."""
 
 
+@public
 class NoPoolError(PoolError):
     """`get_pool` found no pool."""
 
 
+@public
 class TaskCancelled(BaseException):
     """Raised by `check_cancelled()` in a task that was cancelled or has timed out."""
 

@@ -1,14 +1,15 @@
 """Snapshots of a pool."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
+
+from ._lazy import public
 
 PoolState = Literal["new", "starting", "running", "closing", "closed"]
 WorkerState = Literal["starting", "idle", "busy", "restarting", "stopping", "dead"]
 
 
+@public
 @dataclass(frozen=True)
 class WorkerStats:
     """One slot. `task` and `running_for` describe the task that it has been running longest."""
@@ -21,6 +22,7 @@ class WorkerStats:
     node: str | None = None  # If it is on another machine.
 
 
+@public
 @dataclass(frozen=True)
 class PoolStats:
     """`ready` includes `busy`. Counts from `completed` on run through reopenings.

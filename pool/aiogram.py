@@ -12,9 +12,9 @@ from aiogram import Dispatcher, Router
 from aiogram.dispatcher.event.event import EventObserver
 from aiohttp import web
 
-from ._options import time_limit
-from ._pool import Pool
-from ._wire import NEVER
+from ._api.pool import Pool
+from ._arguments import time_limit
+from ._timing import NEVER
 
 __all__ = ["install"]
 

@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
+from ._api.pool import Pool
+from ._arguments import time_limit
 from ._errors import (
     NoPoolError,
     PoolClosedError,
@@ -18,8 +20,6 @@ from ._errors import (
     TaskTimeoutError,
     WorkerCrashError,
 )
-from ._options import time_limit
-from ._pool import Pool
 
 __all__ = ["PoolMiddleware", "error_response", "get_pool"]
 

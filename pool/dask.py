@@ -8,13 +8,13 @@ except ModuleNotFoundError as error:
     error.add_note("glasspool.dask needs Dask: pip install 'glasspool[dask]'")
     raise
 
-from ._dask_link import DaskLink
-from ._dask_nodes import Nodes
-from ._dask_private import client_status
+from ._arguments import seconds
 from ._errors import PoolError
-from ._launcher import Link, Sink, WorkerSpec
-from ._loop import Loop
-from ._options import seconds
+from ._launch.dask.link import DaskLink
+from ._launch.dask.nodes import Nodes
+from ._launch.dask.private_apis import client_status
+from ._launch.launcher import Link, LinkListener, WorkerSpec
+from ._loops.loop import Loop
 
 __all__ = ["DaskLauncher"]
 
@@ -45,7 +45,7 @@ class DaskLauncher:
             )
         return cores
 
-    def launch(self, spec: WorkerSpec, loop: Loop, sink: Sink) -> Link:
+    def launch(self, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> Link:
         self._require_running()
         return DaskLink(self._nodes, spec, loop, sink)
 

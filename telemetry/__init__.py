@@ -11,9 +11,11 @@ else:
 
     __getattr__, __dir__ = lazy_exports(
         globals(),
-        _endpoints="metrics_app metrics_wsgi_app serve_metrics",
-        _instrument="Instrumentation instrument",
-        _live="live_app",
+        {
+            "_endpoints": "metrics_app metrics_wsgi_app serve_metrics",
+            "_instrument": "Instrumentation instrument",
+            "_live": "live_app",
+        },
     )
 
 __all__ = [

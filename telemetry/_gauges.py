@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from math import inf
 
-from .._core import Core
+from .._engine.core import Core
 from ._families import Families
 
 _STATES = ("starting", "idle", "busy", "restarting", "dead")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from .._core import Core
+from .._engine.core import Core
+from .._lazy import public
 from ._families import families_of
 from ._logs import Logs
 from ._metrics import Metrics
@@ -17,8 +18,8 @@ from ._tracing import Tracing
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
-    from .._executor import Executor
-    from .._pool import Pool
+    from .._api.executor import Executor
+    from .._api.pool import Pool
 
 
 def core_of(target: Pool | Executor) -> Core:
@@ -83,6 +84,7 @@ class _Observer:
         self.logs = None if part is self.logs else self.logs
 
 
+@public
 class Instrumentation:
     """What `instrument` returns. `close()`, or leaving a `with` block, disconnects it."""
 

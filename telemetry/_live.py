@@ -23,9 +23,9 @@ from ._instrument import core_of
 from ._live_history import History
 
 if TYPE_CHECKING:
-    from .._core import Core
-    from .._executor import Executor
-    from .._pool import Pool
+    from .._api.executor import Executor
+    from .._api.pool import Pool
+    from .._engine.core import Core
 
 
 class _Response(NamedTuple):

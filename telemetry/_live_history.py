@@ -11,7 +11,7 @@ from math import inf
 from typing import Any
 
 from .. import events
-from .._core import Core
+from .._engine.core import Core
 from ._live_incidents import Incidents, clip, crash_cause
 from ._live_lanes import Lane
 from ._live_timings import Tally, Timings

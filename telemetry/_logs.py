@@ -10,7 +10,7 @@ from typing import Any
 from opentelemetry import trace
 
 from .. import events
-from .._core import Core
+from .._engine.core import Core
 
 SLOW_AFTER = 60.0
 REFUSALS_EVERY = 10.0

@@ -10,7 +10,7 @@ from opentelemetry.trace import Span
 from prometheus_client import Histogram
 
 from .. import events
-from .._core import Core
+from .._engine.core import Core
 from ._families import Families, lock
 from ._gauges import set_gauges
 

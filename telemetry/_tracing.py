@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry import baggage, trace
 from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
 
-from .._core import Core
+from .._engine.core import Core
 from ..events import TaskFinished
 
 # Span names become series in many tracing systems, so callers must not be able to choose them.

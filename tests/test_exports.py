@@ -1,13 +1,19 @@
 """What the package exports, and what it may import."""
 
 import ast
+import inspect
 import os
+import pickle
+import re
 import subprocess
 import sys
+import traceback
+import typing
 
 import pytest
 
 import glasspool
+from glasspool._api.options import PoolOptions
 from support.programs import ROOT
 
 PUBLIC = {
@@ -54,7 +60,7 @@ def test_a_running_pool_has_loaded_no_telemetry():
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "glasspool._driver" in loaded
+    assert "glasspool._engine.driver" in loaded
     assert [name for name in loaded if "telemetry" in name or "prometheus" in name] == []
 
 
@@ -68,3 +74,21 @@ async def test_an_idle_worker_has_imported_only_the_standard_library_and_glasspo
     packages = {name.split(".")[0] for name in loaded}
     assert packages - sys.stdlib_module_names == {"__main__", "glasspool"}
     assert not packages & {"asyncio", "logging", "multiprocessing"}
+
+
+def test_public_classes_print_and_pickle_under_their_public_names():
+    for name in PUBLIC:
+        if isinstance(cls := getattr(glasspool, name), type):
+            assert repr(cls) == f"<class 'glasspool.{name}'>"
+            assert pickle.loads(pickle.dumps(cls)) is cls
+    with glasspool.Executor(1) as executor:
+        crash = executor.submit(os._exit, 3).exception()
+    assert traceback.format_exception_only(crash)[0].startswith("glasspool.WorkerCrashError: ")
+    assert pickle.loads(pickle.dumps(crash)).exit_code == 3
+    assert typing.get_type_hints(glasspool.PoolStats)["size"] is int
+
+
+def test_help_explains_every_option_and_an_executor_takes_them_all():
+    options = inspect.signature(glasspool.Pool).parameters
+    assert re.findall(r"^    (\w+): ", inspect.getdoc(glasspool.Pool), re.MULTILINE) == [*options]
+    assert {*PoolOptions.__annotations__, "module", "initializer", "initargs"} == {*options}

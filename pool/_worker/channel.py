@@ -6,19 +6,19 @@ import os
 import sys
 from _thread import RLock
 
-from .. import _fds
-from .._codec import Parcel
-from .._endpoint import Endpoint
-from .._landing import Landing
-from .._segments import Segments
-from .._wire import TICKET, Decoder, frame
+from .._transport import fd_passing
+from .._transport.array_buffers import ArrayBuffers
+from .._transport.codec import Payload
+from .._transport.endpoint import Endpoint
+from .._transport.segments import Segments
+from .._transport.wire import TICKET, Decoder, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .._shared_buffer import Descriptor
-    from .._wire import Frame
+    from .._transport.shared_buffer import Descriptor
+    from .._transport.wire import Frame
 
 
 def read_frames(fd: int) -> Iterator[Frame]:
@@ -30,11 +30,11 @@ def read_frames(fd: int) -> Iterator[Frame]:
 
 class Channel(Endpoint):
     def __init__(self, fds: list[int]) -> None:
-        super().__init__(self, Segments(count=1), Landing(count=0))
+        super().__init__(self, Segments(count=1), ArrayBuffers(count=0))
         self.fds = fds
         self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds[:6]
         self._lock = RLock()
-        self._receiver: _fds.Receiver | None = None
+        self._receiver: fd_passing.Receiver | None = None
         self._opening = RLock()
         self._ticket: tuple[int, float] | None = None
         for fd in fds:
@@ -61,12 +61,12 @@ class Channel(Endpoint):
         self,
         kind: int,
         task_id: int = 0,
-        body: bytes | Parcel = b"",
+        body: bytes | Payload = b"",
         a: float = 0.0,
         b: float = 0.0,
         c: float = 0.0,
     ) -> None:
-        if not isinstance(body, Parcel):
+        if not isinstance(body, Payload):
             with self._lock:
                 self._write(frame(kind, task_id, body, 0, a, b, c))
             return
@@ -88,21 +88,23 @@ class Channel(Endpoint):
             os._exit(1)
 
     def send_files(self, files: list[Descriptor], required: bool = True) -> None:
-        _fds.send(self._open_files().socket, files, wait=required)
+        fd_passing.send(self._open_files().socket, files, wait=required)
 
     def receive_files(self, count: int) -> list[Descriptor]:
         return self._open_files().receive(count)
 
-    def _open_files(self) -> _fds.Receiver:
+    def _open_files(self) -> fd_passing.Receiver:
         with self._opening:
             if self._receiver is None:
-                self._receiver = _fds.Receiver(_fds.as_socket(self._files, blocking=True))
+                self._receiver = fd_passing.Receiver(
+                    fd_passing.as_socket(self._files, blocking=True)
+                )
         return self._receiver
 
     def trim(self, idle: bool) -> None:
         """Give back the memory that is kept for reuse."""
         self.segments.trim()
-        self.landing.trim()
+        self.array_buffers.trim()
         with self._lock:
             self.drop_retired_mailboxes()
         if idle and "t" in getattr(sys, "abiflags", ""):
@@ -120,4 +122,4 @@ class Channel(Endpoint):
         os.close(null)
         self._lock = RLock()
         self._opening = RLock()
-        super().__init__(self, Segments(count=0), Landing(count=0))
+        super().__init__(self, Segments(count=0), ArrayBuffers(count=0))

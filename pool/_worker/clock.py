@@ -11,7 +11,7 @@ import sys
 from _thread import allocate_lock
 from time import monotonic, process_time, sleep
 
-from .._wire import NEVER
+from .._timing import NEVER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from _thread import RLock, allocate_lock, get_ident, start_new_thread
 
-from .. import _wire
-from .._codec import dumps
+from .._transport import wire
+from .._transport.codec import dumps
 from .channel import read_frames
 from .clock import clock
 from .frames import stacks_of
@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._codec import Parcel
+    from .._transport.codec import Payload
     from .channel import Channel
 
 # A write to the pool takes well under this, unless the pool is not reading.
@@ -39,8 +39,8 @@ class Control:
         with self._lock:
             self.jobs[task_id] = job
             if self._early:
-                job.cancelled = (_wire.CANCEL, task_id) in self._early
-                if (_wire.PROBE, task_id) in self._early:
+                job.cancelled = (wire.CANCEL, task_id) in self._early
+                if (wire.PROBE, task_id) in self._early:
                     job.since = None
         return job
 
@@ -49,14 +49,16 @@ class Control:
         with self._lock:
             if job.since is not None:
                 job.since = None
-                self._channel.send(_wire.STATUS, job.id, b"", _wire.OFF_CLOCK)
+                self._channel.send(wire.STATUS, job.id, b"", wire.OFF_CLOCK)
 
     def resume(self, job: Job, elapsed: float = 0.0) -> None:
         with self._lock:
-            self._channel.send(_wire.STATUS, job.id, b"", elapsed)
+            self._channel.send(wire.STATUS, job.id, b"", elapsed)
             job.since = clock.now() - elapsed
 
-    def send_off_clock(self, kind: int, task_id: int, body: bytes | Parcel, a: float = 0.0) -> None:
+    def send_off_clock(
+        self, kind: int, task_id: int, body: bytes | Payload, a: float = 0.0
+    ) -> None:
         """Send from within a task, which is not to blame if the pool is late to read."""
         self.wait_for_pool(lambda: self._channel.send(kind, task_id, body, a), _WRITE_TIME)
 
@@ -75,28 +77,28 @@ class Control:
 
     def _serve(self) -> None:
         for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
-            if kind == _wire.TRIM:
+            if kind == wire.TRIM:
                 self._channel.trim(idle=not self.jobs)
-            elif kind == _wire.STACKS:
+            elif kind == wire.STACKS:
                 stacks = stacks_of(list(self.jobs.values()))
-                self._channel.send(_wire.STACKS, task_id, dumps(stacks, 5))
+                self._channel.send(wire.STACKS, task_id, dumps(stacks, 5))
             else:
                 self._answer(kind, task_id, amount)
 
     def _answer(self, kind: int, task_id: int, amount: float) -> None:
         with self._lock:
             job = self.jobs.get(task_id)
-            if job is None and kind != _wire.CREDIT:
+            if job is None and kind != wire.CREDIT:
                 self._early[kind, task_id] = None
                 if len(self._early) > self._max_early:
                     del self._early[next(iter(self._early))]
-            if kind == _wire.PROBE:
-                elapsed = job.elapsed() if job else _wire.OFF_CLOCK
+            if kind == wire.PROBE:
+                elapsed = job.elapsed() if job else wire.OFF_CLOCK
                 stack = stacks_of([job]).get(task_id, []) if job else []
-                self._channel.send(_wire.STATUS, task_id, dumps(stack, 5), elapsed)
+                self._channel.send(wire.STATUS, task_id, dumps(stack, 5), elapsed)
                 return
         if job is not None:
-            if kind == _wire.CANCEL:
+            if kind == wire.CANCEL:
                 job.cancelled = True
             job.credit += amount
             if wake := job.wake:

@@ -9,9 +9,9 @@ import stat
 import sys
 from _thread import allocate_lock, start_new_thread
 
-from .. import _wire
 from .._in_worker import process
-from .._namespace import store
+from .._scripts.store import store
+from .._transport import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Ending:
     def begin(self, clean_up: Callable[[], None], *holders: object) -> None:
         """`holders` are the runtime's objects that refer to tasks' code or values."""
         self._holders = holders
-        self._channel.send(_wire.EXITING)
+        self._channel.send(wire.EXITING)
         self._reporting.acquire()
         self._reported.acquire()
         try:
@@ -60,10 +60,10 @@ class Ending:
             else:
                 text = ", ".join(_waited_for()) or "an atexit handler, or a child process"
             if text != last:
-                self._channel.send(_wire.EXITING, 0, text.encode(errors="replace"))
+                self._channel.send(wire.EXITING, 0, text.encode(errors="replace"))
                 last = text
         if last:
-            self._channel.send(_wire.EXITING)
+            self._channel.send(wire.EXITING)
         self._reported.release()
 
     def _finish(self) -> None:

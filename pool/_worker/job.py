@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from _thread import get_ident
 
-from .._wire import NEVER, OFF_CLOCK, STREAM_WINDOW
+from .._timing import NEVER
+from .._transport.wire import OFF_CLOCK, STREAM_WINDOW
 from .clock import clock
 
 TYPE_CHECKING = False

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from .._codec import Packer, loads
 from .._errors import UnknownTaskError
 from .._in_worker import loading, registry
-from .._members import members_of
-from .._namespace import MAIN, store, unavailable_error
-from .._settings import apply_settings, apply_to_this_thread
+from .._pickling.members import members_of
+from .._scripts.settings import apply_settings, apply_to_this_thread
+from .._scripts.store import MAIN, store, unavailable_error
+from .._transport.codec import Packer, loads
 from .imports import import_packages_first
-from .streams import Streams
+from .random_streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

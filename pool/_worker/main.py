@@ -6,10 +6,10 @@ import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from .. import _wire
-from .._codec import dumps, loads
 from .._in_worker import current_job, process, registry
-from .._landing import Landing
+from .._transport import wire
+from .._transport.array_buffers import ArrayBuffers
+from .._transport.codec import dumps, loads
 from .channel import Channel, read_frames
 from .control import Control
 from .ending import Ending
@@ -30,7 +30,7 @@ class Worker:
         self._channel = channel
         self._config = config
         if not config["memory_is_limited"]:  # What is kept for reuse would count against it.
-            channel.landing = Landing(count=2)
+            channel.array_buffers = ArrayBuffers(count=2)
         self._control = control = Control(channel, config["concurrency"])
         self._loader = Loader(control, config["local"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
@@ -52,7 +52,7 @@ class Worker:
         self._follows_caller = self._config["local"] and directory == current_directory()
         self._runner.reset_cpu()
         flush_output()
-        self._channel.send(_wire.READY, 0, dumps((list(registry), loaded), 5))
+        self._channel.send(wire.READY, 0, dumps((list(registry), loaded), 5))
 
     def _initialize(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         state = fn(*args)
@@ -71,9 +71,9 @@ class Worker:
 
     def _send_record(self, record: object) -> None:
         job = current_job()
-        self._control.send_off_clock(_wire.RECORD, job.id if job else 0, dumps(record, 5))
+        self._control.send_off_clock(wire.RECORD, job.id if job else 0, dumps(record, 5))
 
-    def serve(self, frames: Iterator[_wire.Frame]) -> None:
+    def serve(self, frames: Iterator[wire.Frame]) -> None:
         channel, runner = self._channel, self._runner
         run: Callable[..., object] = runner.run
         if self._config["concurrency"] > 1:
@@ -81,7 +81,7 @@ class Worker:
 
             run = Threads(runner.run).run
         for kind, fds, task_id, _, _, _, body in frames:
-            if kind <= _wire.STREAM:
+            if kind <= wire.STREAM:
                 message = channel.receive(body, fds) if fds else body
                 deadline = channel.claim(task_id)
                 # The scheduler applies the same test to the same stamp, so needs no answer.
@@ -90,13 +90,13 @@ class Worker:
                 elif not isinstance(message, bytes):
                     message.discard()
                 del message
-            elif kind == _wire.VARIABLES:
+            elif kind == wire.VARIABLES:
                 self._loader.receive(body)
-            elif kind == _wire.SETTINGS:
+            elif kind == wire.SETTINGS:
                 self._configure(loads(body))
-            elif kind == _wire.SYS_PATH:
+            elif kind == wire.SYS_PATH:
                 _adopt_path(loads(body))
-            elif kind == _wire.DIRECTORY:
+            elif kind == wire.DIRECTORY:
                 if self._follows_caller:
                     enter_directory(body)
             else:
@@ -133,9 +133,9 @@ def main() -> NoReturn:
     except StopIteration:
         pass
     except BaseException as error:
-        from .._exceptions import format_error
+        from .._pickling.exceptions import format_error
 
-        channel.send(_wire.START_FAILED, 0, format_error(error).encode())
+        channel.send(wire.START_FAILED, 0, format_error(error).encode())
     else:
         try:
             worker.serve(frames)

@@ -7,10 +7,10 @@ from _thread import allocate_lock
 from time import monotonic, process_time
 from types import CoroutineType
 
-from .. import _codec, _wire
-from .._codec import LARGE, Parcel, size_of
 from .._errors import SerializationError, UnknownTaskError
 from .._in_worker import check_cancelled, context_job, current_job, process
+from .._transport import codec, wire
+from .._transport.codec import LARGE, Payload, size_of
 from .clock import clock
 
 TYPE_CHECKING = False
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-    from .._mailbox import Letter
+    from .._transport.mailbox import MailboxPayload
     from .channel import Channel
     from .control import Control
     from .coroutines import EventLoop
     from .job import Job
     from .loader import Loader
 
-    Message = bytes | Letter | _codec.Delivery
+    Message = bytes | MailboxPayload | codec.ReceivedPayload
 
 # Reading CPU time takes longer than a tiny task, so a run of those is booked to its last.
 _CPU_EVERY = 0.0005
@@ -87,12 +87,12 @@ class Runner:
                     _leave_fork()
             body = self._pack(job, value)
             try:
-                self._finish(job, _wire.RESULT, body, duration)
+                self._finish(job, wire.RESULT, body, duration)
             except (OSError, ValueError) as error:
                 fault = SerializationError.about("result", "put in shared memory", error)
                 raise _Fault(fault) from None
         except BaseException as error:
-            self._finish(job, _wire.ERROR, self._pack_error(job, error), duration)
+            self._finish(job, wire.ERROR, self._pack_error(job, error), duration)
 
     def _load(self, job: Job, message: Message) -> tuple[Callable[..., Any], Any, Any]:
         """Imports set off from here stop the job's clock: see `ImportWatch`."""
@@ -113,12 +113,12 @@ class Runner:
         return fn, args, scope
 
     def _call(self, job: Job, kind: int, fn: Callable[..., Any], args: Any) -> Any:
-        if kind == _wire.CHUNK:
+        if kind == wire.CHUNK:
             return self._call_each(job, fn, *args)
-        value = fn(*args[0], **args[1]) if kind == _wire.CALL_KEYWORDS else fn(*args)
+        value = fn(*args[0], **args[1]) if kind == wire.CALL_KEYWORDS else fn(*args)
         if type(value) is CoroutineType:
             value = self.event_loop().wait(value, job)
-        if kind == _wire.STREAM:
+        if kind == wire.STREAM:
             return self._stream(job, value)
         return value
 
@@ -158,10 +158,10 @@ class Runner:
         try:
             for item in items:
                 body = self._pack(None, item)
-                cost = max(_wire.ITEM_COST, size_of(body))
-                if isinstance(body, Parcel):
-                    cost += sum(max(_wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
-                self._control.send_off_clock(_wire.ITEM, job.id, body, cost)
+                cost = max(wire.ITEM_COST, size_of(body))
+                if isinstance(body, Payload):
+                    cost += sum(max(wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
+                self._control.send_off_clock(wire.ITEM, job.id, body, cost)
                 sent += cost
                 del item, body
                 while sent >= job.credit and not job.cancelled:
@@ -191,7 +191,7 @@ class Runner:
                 self._control.resume(job, elapsed)
         return self._loop
 
-    def _pack(self, job: Job | None, value: object) -> bytes | Parcel:
+    def _pack(self, job: Job | None, value: object) -> bytes | Payload:
         if job is not None and job.cancelled:
             value = None
         try:
@@ -203,7 +203,7 @@ class Runner:
         return body
 
     def _report(self, error: BaseException) -> object:
-        from .._exceptions import report
+        from .._pickling.exceptions import report
 
         own = error.args[0] if type(error) is _Fault else self._loader.explain(error)
         return report(own or error, self._packer, from_task=own is None)
@@ -212,9 +212,9 @@ class Runner:
         described = self._report(error)
         # The traceback holds the task's arguments, and these frames hold it in a cycle.
         BaseException.with_traceback(error, None)
-        return _codec.dumps(described, 5)
+        return codec.dumps(described, 5)
 
-    def _finish(self, job: Job, kind: int, body: bytes | Parcel, duration: float) -> None:
+    def _finish(self, job: Job, kind: int, body: bytes | Payload, duration: float) -> None:
         flush_output()
         cpu = 0.0
         self.last_end = now = monotonic()

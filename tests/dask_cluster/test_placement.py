@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from glasspool import Pool, WorkerCrashError
-from glasspool._dask_nodes import Node, misplaced
+from glasspool._launch.dask.nodes import Node, misplaced
 from glasspool.dask import DaskLauncher
 from support import tasks
 from support.calls import assert_books_balance, calls_to, until
@@ -98,7 +98,7 @@ async def test_with_no_nodes_the_error_says_so_and_a_later_node_is_used(cluster,
             "cannot load glasspool, .*No module named 'glasspool",
         ),
         (
-            "import glasspool._dask_relay as r; r.VERSION = '0.0.0'",
+            "import glasspool._launch.dask.relay as r; r.VERSION = '0.0.0'",
             "it has glasspool 0.0.0, and the pool has",
         ),
     ],
@@ -143,9 +143,9 @@ async def test_a_module_file_is_read_on_the_node(cluster, make_pool, tmp_path):
 
 async def test_blas_threads_are_a_share_of_the_node_not_of_the_pool(cluster, client, make_pool):
     def become_a_large_machine_with_no_thread_limits():
-        import glasspool._os
+        import glasspool._platform.system
 
-        glasspool._os.usable_cpus = lambda: 16
+        glasspool._platform.system.usable_cpus = lambda: 16
         for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
             del os.environ[name]
 

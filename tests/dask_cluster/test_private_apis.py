@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster, Status
 from distributed.comm import connect
 
-from glasspool import _dask_private as private
+from glasspool._launch.dask import private_apis as private
 from support.calls import until
 from support.dask_cluster import LOOPBACK
 

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from prometheus_client import CollectorRegistry
 
 from glasspool import Executor, Pool, SerializationError, SharedBuffer, WorkerCrashError
-from glasspool._dask_channel import WINDOW
+from glasspool._launch.dask.channel import WINDOW
 from glasspool.dask import DaskLauncher
 from glasspool.telemetry import instrument
 from support import tasks

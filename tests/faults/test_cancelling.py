@@ -11,7 +11,7 @@ from faults import tasks
 from faults.harness import WAYS, background, gather, noted, numbers_in, outcome, until, ways
 
 from glasspool import TaskTimeoutError, WorkerCrashError
-from glasspool._records import AHEAD
+from glasspool._scheduling.records import AHEAD
 
 pytestmark = pytest.mark.anyio
 

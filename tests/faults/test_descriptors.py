@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from glasspool import _fds, _os
-from glasspool._shared_buffer import Descriptor
+from glasspool._platform import system
+from glasspool._transport import fd_passing
+from glasspool._transport.shared_buffer import Descriptor
 
 LIMITED = """
     import asyncio, operator, os, resource
@@ -26,7 +27,9 @@ RUN = "asyncio.run(main())"
 @pytest.mark.parametrize(
     ("limit", "size", "spare", "portable"),
     [
-        pytest.param(1024, 128, 300, "", marks=pytest.mark.skipif(not _os.LINUX, reason="Linux's")),
+        pytest.param(
+            1024, 128, 300, "", marks=pytest.mark.skipif(not system.LINUX, reason="Linux's")
+        ),
         (256, 32, 20, "1"),
     ],
 )
@@ -169,7 +172,7 @@ def test_files_that_macos_throws_away_for_lack_of_room_cost_that_message_only(by
     with sender, Refusing(fileno=other.detach()) as channel:
         channel.replies = [OSError(errno.EMSGSIZE, ""), *[(b".", [], 0, None)] * byte_stays]
         for size in (1, 2):
-            _fds.send(sender, [Descriptor(_os.shared_memory(size))])
-        receiver = _fds.Receiver(channel)
+            fd_passing.send(sender, [Descriptor(system.shared_memory(size))])
+        receiver = fd_passing.Receiver(channel)
         assert receiver.receive(1) == []
         assert [os.fstat(file.fd).st_size for file in receiver.receive(1)] == [2]

@@ -9,7 +9,7 @@ import pytest
 from faults import tasks
 from faults.harness import ways
 
-from glasspool import _fleet
+from glasspool._scheduling import fleet
 
 LEAVES_WORK = """
     import atexit, concurrent.futures, ctypes, gzip, os, pathlib, threading, time
@@ -87,12 +87,13 @@ async def test_a_worker_that_has_run_its_last_task_finishes_its_threads(subject,
 def test_a_pool_that_a_task_left_open_ends_before_the_limit(script, use):
     program = script(f"""
         import time
-        from glasspool import Executor, _fleet
+        from glasspool import Executor
+        from glasspool._scheduling import fleet
 
         with Executor(1) as executor:
             executor.run(exec, {use!r}, {{}})
             began = time.monotonic()
-        print(time.monotonic() - began < _fleet.EXIT_GRACE)
+        print(time.monotonic() - began < fleet.EXIT_GRACE)
     """)
     assert program.finish() == ["True"]
 
@@ -109,7 +110,7 @@ def leave_work(path):
 async def test_a_thread_that_outlasts_the_limit_is_named_and_costs_no_file(
     subject, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(_fleet, "EXIT_GRACE", 1.5)
+    monkeypatch.setattr(fleet, "EXIT_GRACE", 1.5)
     pool = subject(name="uploads")
     await pool.run(leave_work, tmp_path / "file")
     await pool.close()
@@ -123,7 +124,7 @@ async def test_a_thread_that_outlasts_the_limit_is_named_and_costs_no_file(
 @pytest.mark.anyio
 @ways("plain")
 async def test_an_exit_that_is_stuck_with_the_gil_held_is_logged(subject, monkeypatch, caplog):
-    monkeypatch.setattr(_fleet, "EXIT_GRACE", 1.5)
+    monkeypatch.setattr(fleet, "EXIT_GRACE", 1.5)
     pool = subject()
     await pool.run(exec, "import atexit, ctypes; atexit.register(ctypes.PyDLL(None).sleep, 60)", {})
     await pool.close()

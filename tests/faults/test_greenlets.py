@@ -17,7 +17,9 @@ def green(script):
     return lambda text, before="": script(before, GEVENT, text)
 
 
-@pytest.mark.parametrize("before", ["", "from glasspool import Executor, _process"])
+@pytest.mark.parametrize(
+    "before", ["", "from glasspool import Executor; from glasspool._launch.local import process"]
+)
 def test_under_gevent_tasks_run_while_other_greenlets_do(green, before):
     program = green(
         """

@@ -13,7 +13,8 @@ from faults import tasks
 from faults.harness import outcome, ways
 from faults.programs import LOOPS, source, wait_until_gone
 
-from glasspool import Executor, Pool, _process
+from glasspool import Executor, Pool
+from glasspool._launch.local import process
 
 APP = """
     import os
@@ -237,13 +238,13 @@ async def test_a_replacement_inherits_no_socket_even_an_inheritable_one(subject)
 async def test_the_loop_serves_on_while_a_spawn_is_stuck(subject, monkeypatch):
     pool = subject(size=2)
     await pool.ready()
-    spawn, release = _process._spawn, threading.Event()
+    spawn, release = process._spawn, threading.Event()
 
     def stuck(*args, **options):
         assert release.wait(30)
         return spawn(*args, **options)
 
-    monkeypatch.setattr(_process, "_spawn", stuck)
+    monkeypatch.setattr(process, "_spawn", stuck)
     await outcome(pool.run(os._exit, 1))
     await pool.still_serves()
     assert pool.stats().ready == 1

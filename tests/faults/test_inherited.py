@@ -14,7 +14,8 @@ from faults import tasks
 from faults.harness import numbers_in, outcome, wait_until, ways
 from faults.programs import wait_until_gone
 
-from glasspool import Executor, _os
+from glasspool import Executor
+from glasspool._platform import system
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_polars_and_numba_keep_to_the_workers_share_of_threads(monkeypatch, env,
         return polars.thread_pool_size(), numba.config.NUMBA_NUM_THREADS
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(_os, "usable_cpus", lambda: 2)
+    monkeypatch.setattr(system, "usable_cpus", lambda: 2)
     with Executor(2, min_size=1, env=env) as executor:
         assert executor.run(threads) == (count, count)
 
@@ -144,7 +145,11 @@ def test_a_worker_that_attached_to_shared_memory_does_not_delete_it(script):
 
 @pytest.mark.parametrize(
     "before",
-    ["", "glasspool._process._SHELL = '/no/shell'", "resource_tracker.ensure_running()"],
+    [
+        "",
+        "glasspool._launch.local.process._SHELL = '/no/shell'",
+        "resource_tracker.ensure_running()",
+    ],
     ids=["plain", "no-shell", "already-tracking"],
 )
 def test_a_killed_tasks_shared_memory_is_deleted_when_the_program_ends(script, before):
@@ -153,7 +158,7 @@ def test_a_killed_tasks_shared_memory_is_deleted_when_the_program_ends(script, b
         import asyncio, os
         from multiprocessing import resource_tracker
         from multiprocessing.shared_memory import SharedMemory
-        import glasspool._process
+        import glasspool._launch.local.process
 
         def crash():
             SharedMemory({name!r}, create=True, size=16)

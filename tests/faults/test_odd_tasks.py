@@ -14,7 +14,8 @@ from faults import tasks
 from faults.harness import background, is_gone, noted, outcome, until, ways
 
 import glasspool
-from glasspool import RemoteError, SerializationError, TaskTimeoutError, WorkerCrashError, _fleet
+from glasspool import RemoteError, SerializationError, TaskTimeoutError, WorkerCrashError
+from glasspool._scheduling import fleet
 
 pytestmark = pytest.mark.anyio
 
@@ -126,7 +127,7 @@ async def test_a_task_that_cannot_be_answered_is_a_crash_and_no_hang(subject):
 
 
 async def test_closing_ends_a_thread_and_a_command_that_were_left(subject, tmp_path, monkeypatch):
-    monkeypatch.setattr(_fleet, "EXIT_GRACE", 0.3)
+    monkeypatch.setattr(fleet, "EXIT_GRACE", 0.3)
     pool = subject()
     await pool.run(tasks.launch, tmp_path / "pid", tasks.leave_a_thread)
     command = psutil.Process(await noted(tmp_path / "pid"))

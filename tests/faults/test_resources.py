@@ -9,9 +9,10 @@ from faults import tasks
 from faults.harness import background, numbers_in, outcome, until, ways
 from faults.programs import unshared, wait_until_gone
 
-from glasspool import Pool, WorkerCrashError, _os
+from glasspool import Pool, WorkerCrashError
+from glasspool._platform import system
 
-linux = pytest.mark.skipif(not _os.LINUX, reason="cgroups are Linux's")
+linux = pytest.mark.skipif(not system.LINUX, reason="cgroups are Linux's")
 
 MB = 1 << 20
 
@@ -44,13 +45,13 @@ def test_auto_size_follows_the_quota(tmp_path, monkeypatch, groups, files, size)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    monkeypatch.setattr(_os.usable_cpus, "__defaults__", (str(tmp_path),))
+    monkeypatch.setattr(system.usable_cpus, "__defaults__", (str(tmp_path),))
     assert Pool().size == size
 
 
 @pytest.fixture
 def eight_cpus(monkeypatch):
-    monkeypatch.setattr(_os, "usable_cpus", lambda: 8)
+    monkeypatch.setattr(system, "usable_cpus", lambda: 8)
     for name in [name for name in os.environ if name.endswith("_THREADS")]:
         monkeypatch.delenv(name)
 
@@ -80,7 +81,7 @@ def test_numpy_keeps_to_its_share_and_random_streams_differ(script, eight_cpus, 
     program = script("""
         import glasspool, numpy, psutil, random, time
         from faults import tasks
-        from glasspool import _os
+        from glasspool._platform import system
 
         def sample():
             before = psutil.Process().num_threads()
@@ -90,7 +91,7 @@ def test_numpy_keeps_to_its_share_and_random_streams_differ(script, eight_cpus, 
                 time.sleep(0.01)
             return max(before, psutil.Process().num_threads()), numpy.random.rand(), random.random()
 
-        _os.usable_cpus = lambda: 2
+        system.usable_cpus = lambda: 2
         numpy.random.seed(1), random.seed(1)
         executor = glasspool.Executor(2)
         a, b = [future.result() for future in [executor.submit(sample) for _ in range(2)]]
@@ -162,7 +163,7 @@ async def test_a_limit_below_a_fresh_workers_size_is_one_start_up_error(subject,
 async def test_a_worker_killed_for_its_size_before_a_late_loop_sees_it_never_counts_as_ready(
     subject, monkeypatch
 ):
-    monkeypatch.setattr("glasspool._process._MEMORY_POLL", 0.5)
+    monkeypatch.setattr("glasspool._launch.local.process._MEMORY_POLL", 0.5)
     pool = subject(memory_limit=MB)
     async with background(pool.ready) as result:
         await until(lambda: result or any(worker.pid for worker in pool.stats().workers))
@@ -181,7 +182,7 @@ async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject, way
     pool, size = subject(env={"MIMALLOC_PURGE_DELAY": "0"}), 40 * MB
     await pool.run(exec, "import asyncio, gc; gc.disable()", {})
     pid = await pool.run(os.getpid)
-    fresh = _os.own_memory(pid)
+    fresh = system.own_memory(pid)
     for call in [
         (len, bytearray(size)),
         (tasks.filled, 1, size),
@@ -190,7 +191,7 @@ async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject, way
         (tasks.raise_holding_async, size),
     ]:
         await outcome(pool.run(*call))
-        await until(lambda: _os.own_memory(pid) < fresh + size // 2)
+        await until(lambda: system.own_memory(pid) < fresh + size // 2)
 
 
 @pytest.mark.anyio
@@ -207,7 +208,7 @@ async def test_an_idle_pool_gives_its_shared_memory_back(subject, monkeypatch):
             sizes.append(0 if status.st_nlink else status.st_size)
         return sum(sizes)
 
-    monkeypatch.setattr("glasspool._transfers.TRIM_AFTER", 0.1)
+    monkeypatch.setattr("glasspool._engine.transfers.TRIM_AFTER", 0.1)
     pool, me = subject(), psutil.Process().pid
     pid, before = await pool.run(os.getpid), shared(me)
     await pool.run(tasks.echo, bytes(20 * MB))

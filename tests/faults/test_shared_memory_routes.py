@@ -98,7 +98,7 @@ async def test_an_idle_pool_and_its_worker_keep_no_mailbox_or_segment(subject, m
         lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
         return {line.split()[4] for line in lines if "glasspool" in line and "(deleted)" in line}
 
-    monkeypatch.setattr("glasspool._transfers.TRIM_AFTER", 0.1)
+    monkeypatch.setattr("glasspool._engine.transfers.TRIM_AFTER", 0.1)
     pool = subject()
     pid = await pool.run(os.getpid)
     ours = mapped("self")

@@ -29,7 +29,7 @@ STATES = """
 
 @pytest.mark.parametrize("shell", ["/bin/sh", "/no/shell"])
 def test_workers_and_their_commands_end_with_a_killed_parent(script, tmp_path, shell):
-    choose = f"import glasspool._process; glasspool._process._SHELL = {shell!r}"
+    choose = f"from glasspool._launch.local import process; process._SHELL = {shell!r}"
     program = script(IMPORTS, choose, STATES.format(afterwards=""))
     program.wait_for(lambda: len(numbers_in(tmp_path / "noted")) == 5)
     family = program.descendants()
@@ -56,8 +56,8 @@ def test_a_parent_killed_between_two_spawns_leaves_no_worker(script, tmp_path):
             tasks.note("noted", worker)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        import glasspool._process
-        glasspool._process._spawn_watchdog = die
+        import glasspool._launch.local.process
+        glasspool._launch.local.process._spawn_watchdog = die
         Executor(1, initializer=tasks.backtrack).ready()
         """,
     )
@@ -118,7 +118,7 @@ def test_a_worker_is_deaf_to_sigterm_from_its_first_instant(script):
     program = script(
         IMPORTS,
         """
-        import glasspool._process as process
+        import glasspool._launch.local.process as process
         spawn = process._spawn
 
         def spawn_and_signal(*args, **options):

@@ -8,7 +8,8 @@ from faults import tasks
 from faults.harness import background, gather, numbers_in, outcome, until, ways
 from faults.programs import wait_until_gone
 
-from glasspool import WorkerCrashError, _fleet
+from glasspool import WorkerCrashError
+from glasspool._scheduling import fleet
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +18,7 @@ cold = ways("plain", "executor")
 
 @pytest.fixture
 def prompt_revival(monkeypatch):
-    monkeypatch.setattr(_fleet, "REVIVE_EVERY", 0)
+    monkeypatch.setattr(fleet, "REVIVE_EVERY", 0)
 
 
 @cold

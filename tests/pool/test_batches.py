@@ -272,7 +272,7 @@ async def test_a_source_can_await_its_clean_up_before_the_block_is_left(make_poo
 
 @pytest.mark.local_only
 async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, monkeypatch):
-    monkeypatch.setattr("glasspool._batch._CLEANUP_GRACE", 0)
+    monkeypatch.setattr("glasspool._api.batch._CLEANUP_GRACE", 0)
 
     async def source():
         try:
@@ -291,7 +291,7 @@ async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, m
 @one_loop
 @pytest.mark.local_only
 async def test_a_clean_up_that_hangs_cannot_outlast_an_asyncio_timeout(make_pool, monkeypatch):
-    monkeypatch.setattr("glasspool._batch._CLEANUP_GRACE", 0)
+    monkeypatch.setattr("glasspool._api.batch._CLEANUP_GRACE", 0)
 
     async def source():
         try:

@@ -13,7 +13,7 @@ import anyio
 import pytest
 
 from glasspool import PoolError, TaskCancelled
-from glasspool._bus import MAX_BACKLOG
+from glasspool._engine.bus import MAX_BACKLOG
 from support import tasks
 from support.calls import assert_books_balance, calls_to, one_loop, until
 from support.recorder import Recorder

@@ -312,7 +312,7 @@ async def test_a_pool_that_is_dropped_cancels_a_listener_that_never_returns(monk
         finally:
             cancelled.set()
 
-    monkeypatch.setattr("glasspool._core.FLUSH_GRACE", 0)
+    monkeypatch.setattr("glasspool._engine.core.FLUSH_GRACE", 0)
     with no_leaks_from(), anyio.fail_after(60):
         pool, cancelled = Pool(size=1), anyio.Event()
         pool.on("pool:started", listener)

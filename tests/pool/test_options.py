@@ -37,7 +37,6 @@ BAD_VALUES = {
     "min_size": [-1, 3, 0.5],
     "idle_timeout": [None, *NOT_SECONDS],
     "launcher": ["dask", False],
-    "max_workers": [2],
 }
 
 
@@ -47,6 +46,11 @@ def test_a_bad_value_raises_at_construction_and_names_its_option(option):
         with pytest.raises((TypeError, ValueError), match=rf"^'?{option}\b"):
             Pool(**{"size": 2, option: value})
             pytest.fail(f"{option}={value!r} was accepted")
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'max_workers'"):
+        Pool(max_workers=2)
 
 
 def test_options_are_keyword_only():

@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from glasspool import _codec, _os
+from glasspool._platform import system
+from glasspool._transport import codec
 from support import tasks
 from support.calls import calls_to, one_loop, until
 
@@ -21,10 +22,10 @@ PICKLE_FRAME = 64 << 10
 THRESHOLDS = [
     0,
     4096,
-    _codec.INLINE_LIMIT,
+    codec.INLINE_LIMIT,
     PICKLE_FRAME,
-    _codec.LARGE,
-    2 * _os.HUGE_PAGE,
+    codec.LARGE,
+    2 * system.HUGE_PAGE,
 ]
 
 
@@ -85,7 +86,7 @@ async def test_values_are_the_same_either_side_of_every_threshold(make_pool):
                 assert seen == describe(result) == describe(value), (threshold, offset, index)
 
 
-@pytest.mark.parametrize("limit", [_codec.INLINE_LIMIT, PICKLE_FRAME])
+@pytest.mark.parametrize("limit", [codec.INLINE_LIMIT, PICKLE_FRAME])
 async def test_every_message_length_near_a_limit_crosses(make_pool, limit):
     pool, noise = make_pool(), random.Random(1).randbytes(limit + 10)
     for size in range(limit - 150, limit + 10):

@@ -28,8 +28,8 @@ LABELS = list("abcde")
 @pytest.fixture(autouse=True)
 def always_ahead(monkeypatch):
     """A slow run would soon stop or undo the handing ahead, and leave little here to test."""
-    monkeypatch.setattr("glasspool._scheduler.AHEAD_WORK", 600)
-    monkeypatch.setattr("glasspool._scheduler.STALL", 600)
+    monkeypatch.setattr("glasspool._scheduling.scheduler.AHEAD_WORK", 600)
+    monkeypatch.setattr("glasspool._scheduling.scheduler.STALL", 600)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from glasspool._records import Phase, State
+from glasspool._scheduling.records import Phase, State
 from support.simulation import Simulation
 
 

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from glasspool._records import Phase, State
-from glasspool._wire import NEVER
+from glasspool._scheduling.records import Phase, State
+from glasspool._timing import NEVER
 from support.simulation import Simulation
 
 any_index = st.integers(0, 20)

@@ -5,7 +5,7 @@ import os
 import time
 
 from glasspool._in_worker import current_job
-from glasspool._wire import _HEADER, _MASK, frame
+from glasspool._transport.wire import _HEADER, _MASK, frame
 from glasspool._worker.channel import Channel
 
 
@@ -45,14 +45,14 @@ def answer(kind, body=b"", fds=0):
 
 
 def answer_through_shared_memory(content, size, *arrays):
-    """The real answer is a parcel that holds `content`, and whose frame says otherwise."""
-    from glasspool._codec import LARGE
+    """The real answer is a payload that holds `content`, and whose frame says otherwise."""
+    from glasspool._transport.codec import LARGE
 
     channel = _channel()
 
-    def store(parcel):
+    def store(payload):
         del channel.store
-        parcel.size, parcel.arrays = size, arrays
+        payload.size, payload.arrays = size, arrays
         return channel.segments.store([memoryview(content or b".")], len(content) or 1)
 
     channel.store = store

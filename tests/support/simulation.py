@@ -2,12 +2,11 @@
 
 from collections import Counter, deque
 
-from glasspool._clock import Timing
-from glasspool._launcher import Death
-from glasspool._options import Rules
-from glasspool._records import Outbox, Task, Totals
-from glasspool._scheduler import Scheduler
-from glasspool._wire import NEVER
+from glasspool._death import Death
+from glasspool._scheduling.records import Outbox, Task, Totals
+from glasspool._scheduling.rules import Rules
+from glasspool._scheduling.scheduler import Scheduler
+from glasspool._timing import NEVER, Timing
 
 EVERYTHING = {"task:queued", "task:started"}
 PING = Task()

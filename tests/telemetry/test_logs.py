@@ -73,7 +73,7 @@ async def test_a_slow_task_is_logged_once_with_its_stack(
     make_either, caplog, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(_logs, "SLOW_AFTER", 0.01)
-    monkeypatch.setattr("glasspool._inspect.STACKS_WAIT", 30)
+    monkeypatch.setattr("glasspool._engine.inspect.STACKS_WAIT", 30)
     target, pool = make_either("support.tasks", size=2)
     instrument(target, metrics=False)
     await pool.ready()

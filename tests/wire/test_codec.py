@@ -10,13 +10,14 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from glasspool import SharedBuffer, _codec, _wire
-from glasspool._codec import INLINE_LIMIT, MAX_SHARED_BUFFERS, Packer, Parcel
-from glasspool._endpoint import _PIPE_LIMIT, Endpoint
-from glasspool._landing import Landing
-from glasspool._segments import Segments
-from glasspool._shared_buffer import Descriptor
-from glasspool._wire import Decoder, frame
+from glasspool import SharedBuffer
+from glasspool._transport import codec, wire
+from glasspool._transport.array_buffers import ArrayBuffers
+from glasspool._transport.codec import INLINE_LIMIT, MAX_SHARED_BUFFERS, Packer, Payload
+from glasspool._transport.endpoint import _PIPE_LIMIT, Endpoint
+from glasspool._transport.segments import Segments
+from glasspool._transport.shared_buffer import Descriptor
+from glasspool._transport.wire import Decoder, frame
 from support.garbling import header
 
 seeded = settings(
@@ -32,8 +33,8 @@ LENGTH_FIELDS = 16  # The length and its masked copy.
 
 octets = st.integers(0, 255)
 times = st.floats(allow_nan=False)
-long_bodies = st.integers(_wire._SHORT + 1, _wire._SHORT + 60).map(bytes)
-bodies = st.binary(max_size=120) | st.just(bytes(_wire._SHORT)) | long_bodies
+long_bodies = st.integers(wire._SHORT + 1, wire._SHORT + 60).map(bytes)
+bodies = st.binary(max_size=120) | st.just(bytes(wire._SHORT)) | long_bodies
 frames = st.tuples(octets, octets, st.integers(-(2**63), 2**63 - 1), times, times, times, bodies)
 cuts = st.lists(st.integers(0, 2**20), max_size=8)
 
@@ -43,7 +44,7 @@ def filled(size):
     return (bytes(range(251)) * (size // 251 + 1))[:size]
 
 
-sizes = st.sampled_from([_codec._OUT_OF_BAND, INLINE_LIMIT, 1 << 16, _PIPE_LIMIT]).flatmap(
+sizes = st.sampled_from([codec._OUT_OF_BAND, INLINE_LIMIT, 1 << 16, _PIPE_LIMIT]).flatmap(
     lambda threshold: st.integers(threshold - 32, threshold + 2)
 )
 large = sizes.map(filled)
@@ -79,17 +80,17 @@ class Files(deque):
 def carry(sent, cuts=(), local=True, segments=True):
     """Packs and frames every value, and only then decodes and loads them."""
     packer, files, data = Packer(local), Files(), b""
-    sender, receiver = (Endpoint(files, Segments(count=1), Landing(count=1)) for _ in range(2))
+    sender, receiver = (Endpoint(files, Segments(count=1), ArrayBuffers(count=1)) for _ in range(2))
     for value in sent:
         body, route = packer.pack(value), 0
-        if isinstance(body, Parcel):
+        if isinstance(body, Payload):
             store = sender.store if segments else lambda _: None
             body, route = sender.post(body) or sender.hand_over(body, store(body))
-        data += frame(_wire.RESULT, 0, body, route)
+        data += frame(wire.RESULT, 0, body, route)
     found, garbled = decode(split(data, cuts))
     assert not garbled
     return [
-        receiver.receive(body, route).load() if route else _codec.loads(body)
+        receiver.receive(body, route).load() if route else codec.loads(body)
         for _, route, *_, body in found
     ]
 
@@ -126,14 +127,14 @@ def test_a_flipped_bit_in_a_length_keeps_earlier_frames_and_ends_decoding(sent, 
 @example([], bytes(HEADER), [])
 @example([], b"\xff" * HEADER, [])
 def test_junk_between_frames_is_noticed_however_it_is_split(sent, junk, cuts):
-    data = encode(sent) + junk + frame(_wire.RESULT)
+    data = encode(sent) + junk + frame(wire.RESULT)
     assert decode(split(data, cuts)) == (sent, True)
 
 
 @seeded
 @given(st.lists(frames, max_size=2), long_bodies, st.data(), cuts)
 def test_a_long_frame_that_is_cut_short_is_never_completed_by_others(sent, body, draws, cuts):
-    whole = frame(_wire.RESULT, 0, body)
+    whole = frame(wire.RESULT, 0, body)
     kept = draws.draw(st.integers(HEADER, HEADER + len(body)))
     data = encode(sent) + whole[:kept] + encode(sent) + whole
     assert decode(split(data, cuts)) == (sent, True)
@@ -143,7 +144,7 @@ def test_a_long_frame_that_is_cut_short_is_never_completed_by_others(sent, body,
 @given(st.integers(2**20, 2**64 - 1), st.binary(max_size=200), st.booleans(), cuts)
 @example(2**30, b"x", True, [])
 def test_a_claimed_length_allocates_nothing(length, rest, well_formed, cuts):
-    start = header(_wire.RESULT, length) if well_formed else length.to_bytes(8, "little") * 8
+    start = header(wire.RESULT, length) if well_formed else length.to_bytes(8, "little") * 8
     pieces = split(start + rest, cuts)
     tracemalloc.start()
     try:
@@ -189,6 +190,6 @@ def test_one_shared_buffer_too_many_names_the_limit():
     buffer = SharedBuffer(1)
     file = buffer._prepare_to_send()
     handles = [SharedBuffer._on(file, 1) for _ in range(MAX_SHARED_BUFFERS + 1)]
-    assert isinstance(Packer(local=True).pack(handles[1:]), Parcel)
+    assert isinstance(Packer(local=True).pack(handles[1:]), Payload)
     with pytest.raises(ValueError, match="250 SharedBuffers at most"):
         Packer(local=True).pack(handles)

@@ -12,9 +12,10 @@ from pathlib import Path
 import anyio
 import pytest
 
-from glasspool import SerializationError, TaskTimeoutError, WorkerCrashError, _wire
-from glasspool._endpoint import _LAYOUT, IN_SEGMENT
-from glasspool._wire import frame
+from glasspool import SerializationError, TaskTimeoutError, WorkerCrashError
+from glasspool._transport import wire
+from glasspool._transport.endpoint import _LAYOUT, IN_SEGMENT
+from glasspool._transport.wire import frame
 from support import garbling, tasks
 from support.calls import assert_books_balance, calls_to, one_loop
 from support.garbling import header
@@ -23,7 +24,7 @@ from support.recorder import Recorder
 pytestmark = pytest.mark.anyio
 
 HUGE = 1 << 30
-WHOLE = frame(_wire.RECORD, 0, bytes(1000))
+WHOLE = frame(wire.RECORD, 0, bytes(1000))
 ONE_FILE = _LAYOUT.pack(HUGE, 1, 0, False)
 
 NOT_FRAMES = {
@@ -32,18 +33,18 @@ NOT_FRAMES = {
     "noise": (garbling.write, random.Random(0).randbytes(100_000)),
     "start of a header": (garbling.write, WHOLE[:12]),
     "unknown kind": (garbling.answer, 99),
-    "kind meant for workers": (garbling.answer, _wire.CALL),
-    "unknown route": (garbling.answer, _wire.RESULT, HUGE.to_bytes(8), 200),
-    "mailbox that was never sent": (garbling.answer, _wire.RESULT, b"", _wire.IN_MAILBOX),
-    "no layout": (garbling.answer, _wire.RESULT, b"", IN_SEGMENT),
-    "descriptors that never come": (garbling.answer, _wire.RESULT, ONE_FILE, IN_SEGMENT),
+    "kind meant for workers": (garbling.answer, wire.CALL),
+    "unknown route": (garbling.answer, wire.RESULT, HUGE.to_bytes(8), 200),
+    "mailbox that was never sent": (garbling.answer, wire.RESULT, b"", wire.IN_MAILBOX),
+    "no layout": (garbling.answer, wire.RESULT, b"", IN_SEGMENT),
+    "descriptors that never come": (garbling.answer, wire.RESULT, ONE_FILE, IN_SEGMENT),
 }
 
 # Each swallows the real answer as a part of its body, and then waits for more.
 UNFINISHED = {
     "half a header": WHOLE[:25],
     "half a body": WHOLE[:500],
-    "huge length": header(_wire.RESULT, 1 << 62),
+    "huge length": header(wire.RESULT, 1 << 62),
 }
 
 
@@ -142,7 +143,7 @@ async def test_a_timeout_ends_a_call_whose_frame_is_unfinished(make_pool):
 
 @one_loop
 async def test_output_cut_off_by_death_is_reported_as_that_death(beside_a_bystander):
-    last_words = [*UNFINISHED.values(), frame(_wire.START_FAILED, 0, b"\n")]
+    last_words = [*UNFINISHED.values(), frame(wire.START_FAILED, 0, b"\n")]
     async with beside_a_bystander(crashes=len(last_words)) as pool:
         for data in last_words:
             with pytest.raises(WorkerCrashError) as caught:
@@ -155,7 +156,7 @@ async def test_a_damaged_pickle_costs_that_call_only(beside_a_bystander):
     async with beside_a_bystander(crashes=0) as pool:
         for data in BAD_PICKLES:
             with pytest.raises(SerializationError, match="result cannot be unpickled"):
-                await pool.run(garbling.answer, _wire.RESULT, data)
+                await pool.run(garbling.answer, wire.RESULT, data)
             with pytest.raises(SerializationError, match="result cannot be unpickled"):
                 await pool.run(garbling.answer_through_shared_memory, data, len(data))
 

@@ -5,13 +5,14 @@ import pickle
 
 import pytest
 
-from glasspool import PoolError, WorkerCrashError, _wire
-from glasspool._connection import Message
-from glasspool._driver import Driver
-from glasspool._endpoint import Endpoint
-from glasspool._scheduler import Scheduler
-from glasspool._stream import Stream
-from glasspool._wire import frame
+from glasspool import PoolError, WorkerCrashError
+from glasspool._api.stream import Stream
+from glasspool._engine.connection import Message
+from glasspool._engine.driver import Driver
+from glasspool._scheduling.scheduler import Scheduler
+from glasspool._transport import wire
+from glasspool._transport.endpoint import Endpoint
+from glasspool._transport.wire import frame
 from support import garbling, tasks
 from support.calls import assert_books_balance, one_loop
 from support.recorder import Recorder
@@ -75,7 +76,7 @@ async def test_a_fault_with_an_item_ends_that_stream_only(make_pool, fail_once):
 async def test_a_fault_with_a_report_on_a_task_costs_nothing(make_pool, caplog):
     pool = make_pool()
     pid = await pool.run(os.getpid)
-    assert await pool.run(garbling.write, frame(_wire.STACKS, 0, b"")) is None
+    assert await pool.run(garbling.write, frame(wire.STACKS, 0, b"")) is None
     assert await pool.run(os.getpid) == pid
     assert logged(caplog) == [EOFError]
 
@@ -89,5 +90,5 @@ async def test_a_fault_with_a_workers_start_is_named(make_pool, fail_once):
 async def test_a_worker_that_answers_for_an_unknown_task_is_replaced(make_pool):
     pool = make_pool()
     with pytest.raises(WorkerCrashError, match=r"the pool failed to handle .* KeyError"):
-        await pool.run(garbling.write_and_hang, frame(_wire.RESULT, -7, pickle.dumps(1)))
+        await pool.run(garbling.write_and_hang, frame(wire.RESULT, -7, pickle.dumps(1)))
     assert await pool.run(tasks.add, 1, 2) == 3

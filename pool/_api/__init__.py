@@ -1,0 +1,1 @@
+"""The public classes, `Pool` and `Executor`, and what their methods return."""

@@ -1,0 +1,335 @@
+"""`Executor`: a `Pool` for synchronous code."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from time import monotonic
+from types import TracebackType
+from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+
+from .._arguments import DEFAULT, Timeout, whole
+from .._engine.packing import Caller, Globals, globals_of
+from .._errors import PoolError, WorkerCrashError
+from .._in_worker import refuse_while_loading
+from .._lazy import public
+from .._scheduling import messages
+from .._scripts.frozen import may_reuse_items
+from .._stats import PoolStats
+from .._transport import wire
+from .batch import chunk_work
+from .emitter import Emitter
+from .executor_errors import ShutDownError, as_standard_error
+from .future import FutureCall
+from .loop_thread import LoopThread
+from .options import PoolOptions
+from .pool import Pool
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class _MapOptions(TypedDict, total=False):
+    timeout: float | None
+    chunksize: int
+    buffersize: int | None
+
+
+class _Call(FutureCall):
+    def deliver(self) -> None:
+        if self.outcome != "ok":
+            as_standard_error(self.value)
+        super().deliver()
+
+
+@public
+class Executor(Emitter, concurrent.futures.Executor):
+    """A pool for synchronous code, which can stand in for `ProcessPoolExecutor`.
+
+    It is safe from any thread, and finishes pending work when the program exits.
+
+    Args:
+        max_workers: The number of workers, which `Pool` calls `size`.
+        mp_context: Ignored, since workers are never forks of the program.
+        initializer: A callable or a registered name that runs once in each worker.
+        initargs: The arguments of `initializer`.
+        module: A module for each worker to import, as for `Pool`.
+        max_tasks_per_child: Another name for `max_tasks_per_worker`.
+        **options: Any option of `Pool`. Here `max_queue` is `None` by default.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | str | None = None,
+        initargs: Sequence[Any] = (),
+        *,
+        module: str | os.PathLike[str] | None = None,
+        max_tasks_per_child: int | None = None,
+        **options: Unpack[PoolOptions],
+    ) -> None:
+        aliases: Any = options
+        for alias, value, option in (
+            ("max_workers", max_workers, "size"),
+            ("max_tasks_per_child", max_tasks_per_child, "max_tasks_per_worker"),
+        ):
+            if value is not None:
+                if option in options:
+                    raise TypeError(f"{alias} and {option} are the same option; give one")
+                aliases[option] = whole(alias, value, 1)
+        options.setdefault("max_queue", None)
+        self._pool = Pool(module, initializer=initializer, initargs=initargs, **options)
+        self._core = self._pool._core
+        self._thread: LoopThread | None = None
+        self._lock = threading.RLock()
+        self._shut_down = False
+
+    @property
+    def name(self) -> str:
+        return self._pool.name
+
+    @property
+    def size(self) -> int:
+        return self._pool.size
+
+    @property
+    def _max_workers(self) -> int:
+        """Libraries such as Dask read this of any executor."""
+        return self.size
+
+    def stats(self) -> PoolStats:
+        """A frozen snapshot."""
+        return self._pool.stats()
+
+    def __repr__(self) -> str:
+        return f"<Executor {self.name!r} of {self.size}, {self.stats().state}>"
+
+    def __reduce__(self) -> Any:
+        return self._pool.__reduce__()
+
+    def _start(self) -> LoopThread:
+        thread = self._thread
+        if thread is None:
+            refuse_while_loading()
+            with self._lock:
+                if self._shut_down:
+                    raise self._shut_down_error()
+                if (thread := self._thread) is None:
+                    self._core.caller = Caller(is_executor=True)
+                    thread = self._thread = LoopThread(self._pool)
+                    # As with other executors, one that is dropped finishes its work and ends.
+                    weakref.finalize(self, thread.stop).atexit = False
+                    thread.start()
+        if thread.pid != os.getpid():
+            raise PoolError(
+                f"Executor {self.name!r} was started before this process was forked, and its "
+                "workers belong to the parent. Construct it at import, but use it after the fork."
+            )
+        if not thread.is_open:
+            thread.wait_until_open()
+        return thread
+
+    def _shut_down_error(self) -> ShutDownError:
+        return ShutDownError(f"Executor {self.name!r} cannot schedule new futures after shutdown")
+
+    def _call(self, fn: Any, args: Any, timeout: Timeout = DEFAULT) -> FutureCall:
+        return self._core.prepare(_Call(self._start()), fn, args, timeout)
+
+    def _submit(self, call: FutureCall) -> Future[Any]:
+        thread = call.future._thread
+        with thread.accepting:
+            if thread.stopped:
+                raise self._shut_down_error()
+            self._core.identify(call)
+            thread.post(call)
+        return call.future
+
+    @overload
+    def submit(
+        self, fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[T]: ...
+    @overload
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    @overload
+    def submit(self, fn: str, /, *args: Any, **kwargs: Any) -> Future[Any]: ...
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Schedule a callable or a registered name. A refusal is raised by the future."""
+        call = self._call(fn, args)
+        if kwargs:
+            call.kind, call.args = wire.CALL_KEYWORDS, (args, kwargs)
+        return self._submit(call)
+
+    @overload
+    def run(
+        self,
+        fn: Callable[[*Ts], Coroutine[Any, Any, T]],
+        /,
+        *args: *Ts,
+        timeout: Timeout = ...,
+        priority: int = ...,
+    ) -> T: ...
+    @overload
+    def run(
+        self, fn: Callable[[*Ts], T], /, *args: *Ts, timeout: Timeout = ..., priority: int = ...
+    ) -> T: ...
+    @overload
+    def run(self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...) -> Any: ...
+    def run(  # type: ignore[misc]  # mypy cannot match *Ts to *args: Any.
+        self,
+        fn: Any,
+        /,
+        *args: Any,
+        timeout: Timeout = DEFAULT,
+        priority: int = 0,
+        **keywords: Any,
+    ) -> Any:
+        """As `Pool.run`, but blocking. If the wait is interrupted, the task is cancelled."""
+        if keywords:
+            raise messages.unexpected_keywords("run", keywords)
+        call = self._call(fn, args, timeout)
+        call.priority = whole("priority", priority)
+        thread = call.future._thread
+        thread.refuse_to_block()
+        future = self._submit(call)
+        try:
+            return future.result()
+        finally:
+            if not future.done():
+                thread.interrupt(call)
+            del future, call  # A raised error's traceback leads back here.
+
+    @overload
+    def map(
+        self,
+        fn: Callable[..., Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any],
+        **options: Unpack[_MapOptions],
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Unpack[_MapOptions]
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self, fn: str, *iterables: Iterable[Any], **options: Unpack[_MapOptions]
+    ) -> Iterator[Any]: ...
+    def map(
+        self,
+        fn: Any,
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+        **keywords: Any,
+    ) -> Iterator[Any]:
+        """As in `ProcessPoolExecutor`: `timeout` is for all the results, counted from now.
+
+        Everything is submitted at once, unless `buffersize` bounds the chunks not yet read.
+        """
+        if keywords:
+            raise messages.unexpected_keywords("map", keywords)
+        chunksize = whole("chunksize", chunksize, 1)
+        if buffersize is not None:
+            buffersize = whole("buffersize", buffersize, 1)
+        deadline = None if timeout is None else monotonic() + timeout
+        rows = zip(*map(self._copying_items, iterables), strict=False)
+        chunks = iter(lambda: list(islice(rows, chunksize)), [])
+        submit = functools.partial(self._submit_chunk, fn, chunksize, globals_of(fn))
+        submitting = map(submit, chunks)
+        calls: deque[FutureCall] = deque()
+
+        def give_up() -> None:
+            if calls:
+                calls[0].future._thread.withdraw_soon(calls)
+
+        def results() -> Iterator[Any]:
+            try:
+                while calls:
+                    left = None if deadline is None else deadline - monotonic()
+                    values = calls[0].future.result(left)[0]
+                    calls.popleft()
+                    values.reverse()
+                    while values:
+                        yield values.pop()  # So that nothing here keeps a result alive.
+                    if buffersize is not None:
+                        calls.extend(islice(submitting, 1))
+            finally:
+                give_up()
+
+        try:
+            calls.extend(islice(submitting, buffersize))
+        except BaseException:
+            give_up()
+            raise
+        return results()
+
+    def _copying_items(self, items: Iterable[Any]) -> Iterable[Any]:
+        if not may_reuse_items(items):
+            return items
+        self._start()
+        driver = self._core.driver
+        assert driver is not None
+        return map(driver.packing.freezer().freeze, items)
+
+    def _submit_chunk(
+        self, fn: Any, chunksize: int, shared: Globals, rows: list[tuple[Any, ...]]
+    ) -> FutureCall:
+        call = self._call(fn, (rows, True, False))
+        call.kind, call.exempt, call.globals = wire.CHUNK, True, shared
+        call.work = chunk_work(call.name, chunksize)
+        self._submit(call)
+        return call
+
+    def ready(self) -> None:
+        """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""
+        thread = self._start()
+        with thread.accepting:
+            if thread.stopped:
+                raise self._shut_down_error()
+            waiting = thread.wait_until_ready()
+        try:
+            waiting.result()
+        except WorkerCrashError as error:
+            as_standard_error(error)
+            raise
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse new work, and end the workers once the rest is done or cancelled."""
+        self._stop(wait, cancel_futures=cancel_futures)
+
+    def kill_workers(self) -> None:
+        """End the workers now. Unfinished futures are cancelled, or raise `PoolClosedError`."""
+        self._stop(True, cancel_futures=True, destroy=True)
+
+    terminate_workers = kill_workers
+
+    def _stop(self, wait: bool, **how: bool) -> None:
+        with self._lock:
+            self._shut_down = True
+        thread = self._thread
+        if thread is None:
+            self._core.closed = True
+        elif thread.pid == os.getpid():
+            thread.stop(**how)
+            if wait:
+                thread.join()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.kill_workers()
+        else:
+            self.shutdown()

@@ -1,0 +1,189 @@
+"""The thread and event loop on which an `Executor`'s pool runs."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextvars import Context
+from time import monotonic
+from typing import cast
+
+from .._loops.loop import Callback
+from .._platform import greenlets
+from .future import FutureCall
+from .pool import Pool
+
+# Taken from the inbox at a time, so that workers are served while a large batch is submitted.
+_SLICE = 256
+
+_running: set[LoopThread] = set()
+
+
+class LoopThread:
+    """Starts the pool, and ends with it."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pid = os.getpid()
+        # Held to check `stopped` and post a task, so that none arrives after the stop.
+        self.accepting = threading.RLock()
+        self.stopped = self.is_open = False
+        self._opened: Future[None] = Future()
+        self._ended = threading.Event()
+        self._pool = pool
+        self._inbox: deque[FutureCall | Callback] = deque()
+        self._wake_due = True  # Until the pool is open.
+        # Not a submitter's, or listeners and callbacks would see some request's variables.
+        self._context = Context()
+        self._loop = Context().run(greenlets.new_event_loop)
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._main, name="glasspool-executor", daemon=True)
+
+    def start(self) -> None:
+        _running.add(self)
+        try:
+            Context().run(self._thread.start)
+        except RuntimeError as error:
+            self._opened.set_exception(error)
+            self._loop.close()
+            self._end()
+
+    def wait_until_open(self) -> None:
+        """Raises if the pool could not even begin to start."""
+        if not self.is_current():
+            self._opened.result()
+            self.is_open = True
+
+    def _main(self) -> None:
+        try:
+            with (
+                greenlets.private_event_loop(),
+                asyncio.Runner(loop_factory=lambda: self._loop) as runner,
+            ):
+                runner.run(self._serve())
+        finally:
+            self._end()
+
+    def _end(self) -> None:
+        self.stopped = True
+        _running.discard(self)
+        self._ended.set()
+
+    async def _serve(self) -> None:
+        try:
+            self._driver = self._pool._core.open()
+        except BaseException as error:
+            self._opened.set_exception(error)
+            return
+        self._opened.set_result(None)
+        self._drain()
+        await self._stopping.wait()
+        await self._pool.close()
+
+    # From any thread
+
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def post(self, work: FutureCall | Callback) -> None:
+        self._inbox.append(work)
+        if not self._wake_due:
+            try:
+                self._wake_due = True
+                self._loop.call_soon_threadsafe(self._drain, context=self._context)
+            except RuntimeError:
+                pass  # The pool has closed, so nothing is left to act on.
+            except BaseException:
+                self._wake_due = False  # Or after Ctrl-C, nothing would wake the loop again.
+                raise
+
+    def wait_until_ready(self) -> Future[None]:
+        self.refuse_to_block()
+        waiting = self._driver.wait_until_ready()
+        return Context().run(asyncio.run_coroutine_threadsafe, waiting, self._loop)
+
+    def refuse_to_block(self) -> None:
+        if self.is_current():
+            raise RuntimeError(
+                "A listener or callback runs on the executor's own thread, so it cannot wait "
+                "for the executor. Use submit(), or shutdown(wait=False)."
+            )
+
+    def stop(self, *, cancel_futures: bool = False, destroy: bool = False) -> None:
+        def stop() -> None:
+            if cancel_futures:
+                self.withdraw(cast(list[FutureCall], [*self._driver.scheduler.unfinished.values()]))
+            self._driver.close(at_once=destroy)
+            self._stopping.set()
+
+        if self.pid == os.getpid():
+            with self.accepting:
+                self.stopped = True
+                self.post(stop)
+
+    def join(self) -> None:
+        self.refuse_to_block()
+        try:
+            # Before Python 3.13, a thread whose join is interrupted passes for ended.
+            self._ended.wait()
+        except KeyboardInterrupt:
+            self.stop(cancel_futures=True, destroy=True)
+            raise
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def withdraw_soon(self, calls: Sequence[FutureCall]) -> None:
+        self.post(functools.partial(self.withdraw, calls))
+
+    def interrupt(self, call: FutureCall) -> None:
+        """Cancel the task even if it is running."""
+        self.post(lambda: self._driver.scheduler.cancel(call, monotonic()))
+
+    # On the loop
+
+    def withdraw(self, calls: Sequence[FutureCall]) -> None:
+        """Cancel those that have not started: last first, so that none takes a freed place."""
+        for call in reversed(calls):
+            if self._driver.scheduler.withdraw(call, monotonic()):
+                call.withdrawn = True
+        # Not settled here: a thread that waits for the answer must not wait for callbacks too.
+        self.post(self._driver.settle)
+
+    def _drain(self) -> None:
+        self._wake_due = False
+        inbox, submit = self._inbox, self._driver.scheduler.submit
+        count = min(len(inbox), _SLICE)
+        for _ in range(count):
+            work = inbox.popleft()
+            if isinstance(work, FutureCall):
+                submit(work, monotonic())
+            else:
+                work()
+        self._driver.settle(burst=count > 1)
+        if inbox and not self._wake_due:
+            self._wake_due = True
+            self._loop.call_soon(self._drain, context=self._context)
+
+
+def _finish_at_exit() -> None:
+    error = getattr(sys, "last_value", None)
+    interrupted = isinstance(error, KeyboardInterrupt) and not hasattr(sys, "ps1")
+    threads = [thread for thread in list(_running) if thread.pid == os.getpid()]
+    for thread in threads:
+        thread.stop(cancel_futures=interrupted, destroy=interrupted)
+    for thread in threads:
+        thread.join()
+
+
+# This runs before any atexit handler can tear down what tasks and listeners use.
+with contextlib.suppress(RuntimeError):
+    threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
+# For an executor that a thread starts after the main one has ended.
+atexit.register(_finish_at_exit)

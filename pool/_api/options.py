@@ -1,0 +1,168 @@
+"""A pool's options, checked once."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from .._arguments import seconds, time_limit, whole
+from .._engine.config import Config
+from .._launch.launcher import Launcher, WorkerSpec
+from .._launch.local.link import LocalLauncher
+from .._scheduling.rules import Rules, default_backoff
+from .._timing import NEVER
+from .._transport.wire import MAX_CONCURRENCY
+
+
+class PoolOptions(TypedDict, total=False):
+    """The options that an `Executor` passes on to its `Pool`."""
+
+    name: str
+    size: int | Literal["auto"]
+    concurrency: int
+    timeout: float | None
+    kill_timeout: float
+    kill_on_cancel: bool
+    max_queue: int | None
+    max_queue_wait: float | None
+    max_restarts: int
+    backoff: Callable[[int], float]
+    start_timeout: float | None
+    env: Mapping[str, str] | None
+    python: str | os.PathLike[str] | None
+    python_args: Sequence[str] | None
+    memory_limit: int | None
+    max_tasks_per_worker: int | None
+    min_size: int | None
+    idle_timeout: float
+    launcher: Launcher | None
+    import_main: bool
+
+
+def _bound(option: str, value: object, least: int) -> float:
+    return NEVER if value is None else whole(option, value, least)
+
+
+def _require(option: str, value: object, valid: object, expected: str) -> None:
+    if not valid:
+        raise TypeError(f"{option} must be {expected}, not {value!r}")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def configure(options: dict[str, Any]) -> Config:
+    """From all the arguments of `Pool`."""
+    module, initializer, initargs = options["module"], options["initializer"], options["initargs"]
+    valid = initializer is None or isinstance(initializer, str) or callable(initializer)
+    _require("initializer", initializer, valid, "a callable or a registered name")
+    _require("initargs", initargs, isinstance(initargs, tuple | list), "a tuple")
+    if initargs and initializer is None:
+        raise ValueError("initargs needs an initializer")
+    if (launcher := options["launcher"]) is None:
+        launcher = LocalLauncher()
+    _require("launcher", launcher, hasattr(launcher, "launch"), "a launcher")
+    rules = _rules(options, launcher)
+    spec = _spec(options, rules.size)
+    import_main = options["import_main"]
+    _require("import_main", import_main, isinstance(import_main, bool), "True or False")
+    return Config(
+        rules, launcher, spec, *_module(module), initializer, tuple(initargs), import_main
+    )
+
+
+def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
+    if module is None:
+        return None, False
+    _require(
+        "module",
+        module,
+        isinstance(module, str | os.PathLike),
+        "a dotted name or a Path (size= sets the number of workers)",
+    )
+    if isinstance(module, os.PathLike) or module.endswith(".py") or os.sep in module:
+        if not os.path.isfile(path := os.path.abspath(os.path.expanduser(module))):
+            raise ValueError(f"module must be a dotted name or a file, and {path} is no file")
+        return path, True
+    if module == "__main__":
+        raise ValueError(
+            "module cannot be __main__. Pass its functions to run() "
+            "directly, or move them to a module of their own."
+        )
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module):
+        raise ValueError(f"module must be a dotted name or a file, not {module!r}")
+    return module, False
+
+
+def _rules(options: dict[str, Any], launcher: Launcher) -> Rules:
+    name, size, backoff = options["name"], options["size"], options["backoff"]
+    _require("name", name, isinstance(name, str), "a string")
+    if not name or not name.isprintable():
+        raise ValueError(f"name must be printable text, not {name!r}")
+    if isinstance(size, str) and size != "auto":
+        raise ValueError(f'size must be a whole number or "auto", not {size!r}')
+    size = launcher.default_size() if size == "auto" else whole("size", size, 1)
+    _require("backoff", backoff, callable(backoff), "a function of the number of crashes")
+    kill_on_cancel = options["kill_on_cancel"]
+    _require("kill_on_cancel", kill_on_cancel, isinstance(kill_on_cancel, bool), "True or False")
+    concurrency = whole("concurrency", options["concurrency"], 1, MAX_CONCURRENCY)
+    min_size = options["min_size"]
+    return Rules(
+        name=name,
+        size=size,
+        min_size=size if min_size is None else whole("min_size", min_size, 0, size),
+        concurrency=concurrency,
+        timeout=time_limit("timeout", options["timeout"]),
+        kill_timeout=seconds("kill_timeout", options["kill_timeout"], zero=True),
+        kill_on_cancel=kill_on_cancel,
+        max_queue=_bound("max_queue", options["max_queue"], 0),
+        max_queue_wait=time_limit("max_queue_wait", options["max_queue_wait"]),
+        max_restarts=whole("max_restarts", options["max_restarts"], 0),
+        backoff=_guarded(backoff),
+        start_timeout=time_limit("start_timeout", options["start_timeout"]),
+        max_tasks_per_worker=_bound("max_tasks_per_worker", options["max_tasks_per_worker"], 1),
+        idle_timeout=seconds("idle_timeout", options["idle_timeout"], zero=True),
+        hand_ahead=launcher.local and concurrency == 1,
+    )
+
+
+def _guarded(backoff: Callable[[int], float]) -> Callable[[int], float]:
+    def delay(crashes: int) -> float:
+        try:
+            value = seconds("backoff's delay", backoff(crashes), zero=True)
+            if math.isinf(value):
+                raise ValueError("backoff's delay must be finite")
+        except Exception:
+            logging.getLogger("glasspool").exception("backoff failed, so the default applies")
+            return default_backoff(crashes)
+        return value
+
+    return delay
+
+
+def _spec(options: dict[str, Any], size: int) -> WorkerSpec:
+    env, python = options["env"], options["python"]
+    args, memory_limit = options["python_args"], options["memory_limit"]
+    env = {} if env is None else env
+    _require("env", type(env), isinstance(env, Mapping), "a mapping")
+    for key, value in env.items():
+        # The value is not shown: it may be a secret.
+        _require("env's key", key, _is_text(key) and key and "=" not in key, "a variable's name")
+        valid = _is_text(value) or isinstance(value, os.PathLike)
+        _require(f"env[{key!r}]", type(value), valid, "a string")
+    valid = bool(python is None or isinstance(python, os.PathLike) or (python and _is_text(python)))
+    _require("python", python, valid, "a path")
+    valid = args is None or (isinstance(args, list | tuple) and all(map(_is_text, args)))
+    _require("python_args", args, valid, 'a list of strings, such as ["-X", "dev"]')
+    return WorkerSpec(
+        env={key: os.fspath(value) for key, value in env.items()},
+        python=None if python is None else os.fspath(python),
+        python_args=None if args is None else tuple(args),
+        memory_limit=None if memory_limit is None else whole("memory_limit", memory_limit, 1),
+        neighbours=size,
+    )

@@ -1,0 +1,437 @@
+"""`Pool`: the public interface for asyncio and trio."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager
+from time import monotonic
+from types import TracebackType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    Self,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
+
+import anyio.lowlevel
+
+from .._arguments import DEFAULT, Timeout, time_limit, whole
+from .._engine import readers
+from .._engine.call import Call
+from .._engine.core import Core
+from .._launch.launcher import Launcher
+from .._lazy import public
+from .._scheduling.messages import unexpected_keywords
+from .._scheduling.rules import default_backoff
+from .._stats import PoolStats
+from .batch import Batch, Progress
+from .emitter import Emitter
+from .options import configure
+from .stream import Stream
+
+A = TypeVar("A")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+Items = Iterable[A] | AsyncIterable[A]
+Results = AbstractAsyncContextManager[AsyncIterator[T], None]
+
+
+class _MapOptions(TypedDict, total=False):
+    chunksize: int
+    timeout: Timeout
+    progress: Progress | None
+
+
+class _ImapOptions(_MapOptions, total=False):
+    ordered: bool
+
+
+@public
+class Pool(Emitter):
+    """Worker processes for an asyncio or trio program. Constructing one starts nothing.
+
+    Times are in seconds. A bad value raises `TypeError` or `ValueError` that names the option.
+
+    Args:
+        module: A dotted name or the path of a file. Each worker imports it before it is ready,
+            and its `@register` functions can be run by name.
+        name: The `pool` label in events and all telemetry.
+        size: The number of workers. `"auto"` is the usable CPUs (by affinity and cgroup quota)
+            minus one, and at least 1.
+        min_size: Workers that start with the pool and stay when it is idle; by default all. It
+            may be 0. More start, up to `size`, when tasks wait.
+        idle_timeout: How long a worker above `min_size` may be idle before it is ended.
+        concurrency: Tasks that one worker runs at once, at most 1024: `async def` tasks on its
+            event loop, and plain ones on threads.
+        initializer: A callable or a registered name that runs once in each worker. Tasks get what
+            it returns or yields from `worker_state()`.
+        initargs: The arguments of `initializer`.
+        import_main: Whether workers run the top level of a script that uses the pool under
+            `if __name__ == "__main__":`.
+        timeout: The limit on a task's run time. Queue wait and start-up never count.
+        kill_timeout: The time between asking a task to stop and killing its worker. It may be 0.
+        kill_on_cancel: If false, a cancelled task that ignores the request runs to its end or its
+            timeout, which spares a worker that is costly to start.
+        start_timeout: The limit on a worker's start, on the imports and large copies that loading
+            a task needs, and on the silence of a worker that does not respond.
+        max_queue: Tasks that may wait, beyond those that free or starting workers will take. One
+            more raises `QueueFullError` at once. 0 refuses whenever all workers are busy.
+        max_queue_wait: The longest that a task may wait to start. Past it, or if the wait is
+            expected to be longer, the task raises `QueueWaitError` and never runs.
+        max_tasks_per_worker: Replace a worker after this many tasks.
+        memory_limit: Bytes of a worker's own resident memory, past which it is killed. It is
+            checked every 10 ms while the worker is busy. A limit below a fresh worker's size fails
+            the start.
+        max_restarts: Retries for a slot whose workers keep dying before they are ready. Then the
+            slot is dead, and gets one new try when work arrives, at most every 10 s.
+        backoff: Gives the delay before a retry from the number of crashes in a row, which starts
+            at 1. The default is 0, then 0.2 doubling to 10. If it raises, the default applies.
+        env: Variables to add to the environment that workers inherit.
+        python: The workers' interpreter, by default this one. Lambdas and the code of a script
+            need the same minor version.
+        python_args: Interpreter flags, such as `["-X", "dev"]`; by default this interpreter's.
+        launcher: Where workers run, by default on this machine. See `glasspool.dask`.
+    """
+
+    def __init__(
+        self,
+        module: str | os.PathLike[str] | None = None,
+        *,
+        name: str = "default",
+        size: int | Literal["auto"] = "auto",
+        min_size: int | None = None,
+        idle_timeout: float = 60,
+        concurrency: int = 1,
+        initializer: Callable[..., object] | str | None = None,
+        initargs: Sequence[Any] = (),
+        import_main: bool = True,
+        timeout: float | None = None,
+        kill_timeout: float = 0.5,
+        kill_on_cancel: bool = True,
+        start_timeout: float | None = 60,
+        max_queue: int | None = 1024,
+        max_queue_wait: float | None = None,
+        max_tasks_per_worker: int | None = None,
+        memory_limit: int | None = None,
+        max_restarts: int = 5,
+        backoff: Callable[[int], float] = default_backoff,
+        env: Mapping[str, str] | None = None,
+        python: str | os.PathLike[str] | None = None,
+        python_args: Sequence[str] | None = None,
+        launcher: Launcher | None = None,
+    ) -> None:
+        self._core = Core(self, configure(locals()))
+
+    @property
+    def name(self) -> str:
+        """The `pool` label in all telemetry."""
+        return self._core.name
+
+    @property
+    def size(self) -> int:
+        """The most workers that the pool runs."""
+        return self._core.size
+
+    def __repr__(self) -> str:
+        return f"<Pool {self.name!r} of {self.size}, {self.stats().state}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a pool cannot be sent to a worker; a task can construct its own")
+
+    # Running tasks
+
+    @overload
+    async def run(
+        self,
+        fn: Callable[[*Ts], Coroutine[Any, Any, T]],
+        /,
+        *args: *Ts,
+        timeout: Timeout = ...,
+        priority: int = ...,
+    ) -> T: ...
+    @overload
+    async def run(
+        self, fn: Callable[[*Ts], T], /, *args: *Ts, timeout: Timeout = ..., priority: int = ...
+    ) -> T: ...
+    @overload
+    async def run(
+        self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...
+    ) -> Any: ...
+    async def run(  # type: ignore[misc]  # mypy cannot match *Ts to *args: Any.
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0, **unknown: Any
+    ) -> Any:
+        """Run a callable, or a registered name, in a worker and return its result.
+
+        Higher `priority` starts first. `timeout=None` lifts the pool's default. Pass keyword
+        arguments with `functools.partial`.
+        """
+        if unknown:
+            raise unexpected_keywords("run", unknown)
+        core = self._core
+        call = core.prepare(Call(), fn, args, timeout)
+        if priority:
+            call.priority = whole("priority", priority)
+        driver = core.driver
+        if (
+            driver is None
+            or driver.scheduler.closing
+            or driver.forked
+            or not driver.loop.is_current()
+        ):
+            driver = core.open()
+        core.identify(call)
+        driver.submit(call)
+        try:
+            if call.delivered:
+                await driver.checkpoint()
+            else:
+                call.waiter = driver.loop.waiter()
+                await call.waiter
+        except BaseException:
+            driver.cancel_call(call)
+            raise
+        if call.outcome == "ok":
+            return call.value
+        try:
+            raise call.value
+        finally:
+            call.value = None  # The traceback leads back here.
+
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        return_exceptions: Literal[False] = ...,
+        **options: Unpack[_MapOptions],
+    ) -> list[T]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], T],
+        items: Items[A],
+        *,
+        return_exceptions: Literal[False] = ...,
+        **options: Unpack[_MapOptions],
+    ) -> list[T]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        return_exceptions: bool,
+        **options: Unpack[_MapOptions],
+    ) -> list[T | Exception]: ...
+    @overload
+    async def map(
+        self,
+        fn: Callable[[A], T],
+        items: Items[A],
+        *,
+        return_exceptions: bool,
+        **options: Unpack[_MapOptions],
+    ) -> list[T | Exception]: ...
+    @overload
+    async def map(
+        self,
+        fn: str,
+        items: Items[Any],
+        *,
+        return_exceptions: bool = ...,
+        **options: Unpack[_MapOptions],
+    ) -> list[Any]: ...
+    async def map(
+        self,
+        fn: Any,
+        items: Items[Any],
+        *,
+        chunksize: int = 1,
+        timeout: Timeout = DEFAULT,
+        return_exceptions: bool = False,
+        progress: Progress | None = None,
+        **unknown: Any,
+    ) -> list[Any]:
+        """Run `fn` on each item and return the results in order.
+
+        A chunk of `chunksize` items is one task, with one timeout. `progress(n)` is called with
+        the number of items newly finished. The first error cancels the rest, unless
+        `return_exceptions` puts errors in the list.
+        """
+        if unknown:
+            raise unexpected_keywords("map", unknown)
+        batch = Batch(self, fn, items, chunksize, timeout, return_exceptions, progress)
+        return await batch.collect()
+
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        return_exceptions: Literal[False] = ...,
+        **options: Unpack[_ImapOptions],
+    ) -> Results[T]: ...
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], T],
+        items: Items[A],
+        *,
+        return_exceptions: Literal[False] = ...,
+        **options: Unpack[_ImapOptions],
+    ) -> Results[T]: ...
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], Coroutine[Any, Any, T]],
+        items: Items[A],
+        *,
+        return_exceptions: bool,
+        **options: Unpack[_ImapOptions],
+    ) -> Results[T | Exception]: ...
+    @overload
+    def imap(
+        self,
+        fn: Callable[[A], T],
+        items: Items[A],
+        *,
+        return_exceptions: bool,
+        **options: Unpack[_ImapOptions],
+    ) -> Results[T | Exception]: ...
+    @overload
+    def imap(
+        self,
+        fn: str,
+        items: Items[Any],
+        *,
+        return_exceptions: bool = ...,
+        **options: Unpack[_ImapOptions],
+    ) -> Results[Any]: ...
+    def imap(
+        self,
+        fn: Any,
+        items: Items[Any],
+        *,
+        ordered: bool = True,
+        chunksize: int = 1,
+        timeout: Timeout = DEFAULT,
+        return_exceptions: bool = False,
+        progress: Progress | None = None,
+        **unknown: Any,
+    ) -> Results[Any]:
+        """The lazy form of `map`, for items of any number: `async with ... as results`."""
+        if unknown:
+            raise unexpected_keywords("imap", unknown)
+        return Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, ordered)
+
+    @overload
+    def stream(
+        self, fn: Callable[[*Ts], Items[T]], /, *args: *Ts, timeout: Timeout = ...
+    ) -> Results[T]: ...
+    @overload
+    def stream(self, fn: str, /, *args: Any, timeout: Timeout = ...) -> Results[Any]: ...
+    def stream(  # type: ignore[misc]
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
+    ) -> Results[Any]:
+        """Run a generator as one task: `async with ... as items`. It waits for a slow reader."""
+        if unknown:
+            raise unexpected_keywords("stream", unknown)
+        return self._core.prepare(Stream(self), fn, args, timeout)
+
+    # Starting and ending
+
+    async def ready(self) -> None:
+        """Start or reopen the pool, and wait until every initial worker is ready.
+
+        Raises `WorkerCrashError`, with the real error, once a slot's retries are spent.
+        """
+        while (driver := self._core.current()) and driver.scheduler.closing:
+            await driver.changed()
+        self._core.closed = False
+        await self._core.open().wait_until_ready()
+
+    async def close(self, timeout: float | None = None) -> None:
+        """Refuse new work, finish what was accepted, and end the workers.
+
+        Past `timeout`, or if this call is cancelled, the pool is destroyed.
+        """
+        deadline = monotonic() + time_limit("timeout", timeout, zero=True)
+        driver = self._core.current()
+        self._core.closed = True
+        if driver is None:
+            return
+        try:
+            driver.close(at_once=False, inside=readers.inside.get())
+            while not driver.ended and (left := deadline - monotonic()) > 0:
+                await driver.changed(left)
+        finally:
+            await driver.destroy()
+
+    async def destroy(self) -> None:
+        """End the workers now. Unfinished calls raise `PoolClosedError`."""
+        driver = self._core.current()
+        self._core.closed = True
+        if driver is not None:
+            await driver.destroy()
+
+    if not TYPE_CHECKING:
+
+        def __enter__(self):
+            raise TypeError("Use `async with` on a Pool, or glasspool.Executor in synchronous code")
+
+        __exit__ = None
+
+    async def __aenter__(self) -> Self:
+        was_running = self._core.current() is not None
+        try:
+            await self.ready()
+        except BaseException:
+            if not was_running:
+                await self.destroy()
+            raise
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None or isinstance(error, Exception):
+            await self.close()
+        else:
+            await self.destroy()
+
+    # Looking in
+
+    def stats(self) -> PoolStats:
+        """A frozen snapshot. Safe from any thread."""
+        return self._core.stats()
+
+    async def stacks(self) -> dict[int, str]:
+        """What each busy worker is executing now, by slot index, at no risk to it."""
+        await anyio.lowlevel.checkpoint()  # There may be nothing else to wait for.
+        if (driver := self._core.current()) is None:
+            return {}
+        answers = await driver.stacks.by_task(driver.connections.values())
+        return {
+            slot.index: "\n".join(dict.fromkeys(stacks.values()))
+            for slot, stacks in answers.items()
+        }

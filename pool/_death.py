@@ -1,0 +1,19 @@
+"""What a launcher reports, and the scheduler is told, when a worker is gone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .events import CrashCause
+
+
+@dataclass(frozen=True)
+class Death:
+    """How a worker ended. `detail` is a clause that explains `cause`."""
+
+    cause: CrashCause
+    exit_code: int | None = None
+    signal: str | None = None
+    stack: str | None = None
+    detail: str | None = None
+    final: bool = False  # No retry can mend it, and `detail` says what will.

@@ -1,0 +1,191 @@
+"""Delivers a pool's events to its listeners."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from time import monotonic, time
+from typing import Any
+
+import anyio
+
+from .. import events
+from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
+
+MAX_BACKLOG = 1000  # Events that may wait while an async listener is busy with an earlier one.
+FLUSH_GRACE = 1.0
+
+# Not `Event.__subclasses__()`, which would include a program's own.
+NAMES = tuple(
+    kind.name for kind in vars(events).values() if events.Event in getattr(kind, "__bases__", ())
+)
+
+_log = logging.getLogger("glasspool")
+_serving: ContextVar[_Subscription | None] = ContextVar("glasspool_listener", default=None)
+
+
+class _Subscription:
+    def __init__(self, name: str, listener: Callable[[Any], object]) -> None:
+        self.name = name
+        self.listener = listener
+        self.active = True
+        self.errors = 0
+        self.busy = False
+        self.backlog: deque[Awaitable[object]] = deque()
+
+    def drop_backlog(self) -> int:
+        count = len(self.backlog)
+        while self.backlog:
+            _discard(self.backlog.popleft())
+        return count
+
+
+def _discard(awaitable: Awaitable[object]) -> None:
+    if inspect.iscoroutine(awaitable):
+        awaitable.close()
+
+
+def _ends_this_task(error: BaseException) -> bool:
+    """Anything else is the listener's own failure, and would bring down trio if it escaped."""
+    if isinstance(error, KeyboardInterrupt | GeneratorExit):
+        return True
+    if not isinstance(error, anyio.get_cancelled_exc_class()):
+        return False
+    # On asyncio, awaiting a cancelled future raises this too.
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    return task is None or task.cancelling() > 0
+
+
+class Bus:
+    def __init__(self, pool: str) -> None:
+        self.wanted: dict[str, tuple[_Subscription, ...]] = {}
+        self.errors = 0
+        self.dropped = 0
+        self._pool = pool
+        self._observer = _Subscription("telemetry", id)
+        self._lock = threading.RLock()
+        self._subscriptions: list[_Subscription] = []
+        self._draining: dict[_Subscription, Callback] = {}
+        self._flushers: list[Waiter] = []
+
+    def subscribe(self, name: str, listener: Callable[[Any], object]) -> Callable[[], None]:
+        check_name(name)
+        if not callable(listener):
+            raise TypeError(f"A listener is a callable, not {type(listener).__name__}")
+        subscription = _Subscription(name, listener)
+
+        def unsubscribe() -> None:
+            subscription.active = False
+            self._index()
+
+        self._index(subscription)
+        return unsubscribe
+
+    def _index(self, *added: _Subscription) -> None:
+        with self._lock:
+            self._subscriptions = [s for s in (*self._subscriptions, *added) if s.active]
+            for name in NAMES:
+                if matching := tuple(s for s in self._subscriptions if s.name in (name, "*")):
+                    self.wanted[name] = matching
+                else:
+                    self.wanted.pop(name, None)
+
+    def publish(self, kind: type[events.Event], fields: dict[str, Any], loop: Loop) -> None:
+        if not (subscriptions := self.wanted.get(kind.name)):
+            return
+        fields["pool"] = self._pool
+        fields["time"] = time()
+        # A frozen dataclass's own __init__ would cost more than the rest of a task's dispatch.
+        event = object.__new__(kind)
+        object.__setattr__(event, "__dict__", fields)
+        for subscription in subscriptions:
+            if subscription.active:
+                try:
+                    result = subscription.listener(event)
+                    if result is not None and inspect.isawaitable(result):
+                        self._defer(subscription, result, loop)
+                except KeyboardInterrupt:
+                    raise
+                except BaseException:
+                    self._failed(subscription)
+
+    def observer_failed(self) -> None:
+        """Call while handling an exception from the pool's `Observer`."""
+        self._failed(self._observer)
+
+    def _failed(self, subscription: _Subscription) -> None:
+        self.errors += 1
+        subscription.errors += 1
+        count = subscription.errors
+        # One that fails on every task must not flood the log.
+        if count <= 10 or count.bit_count() == 1:
+            message = "A %r listener of pool %r raised (failure %d)"
+            _log.exception(message, subscription.name, self._pool, count)
+
+    def _defer(self, subscription: _Subscription, work: Awaitable[object], loop: Loop) -> None:
+        # A listener that has had no turn yet is not slow, however large the burst.
+        if subscription.busy and len(subscription.backlog) >= MAX_BACKLOG:
+            self.dropped += 1
+            _discard(work)
+            return
+        subscription.backlog.append(work)
+        if subscription not in self._draining:
+
+            def drained() -> None:
+                if self._draining.get(subscription) is cancel:
+                    self._stop(subscription)
+
+            cancel = loop.spawn(lambda: self._drain(subscription, drained), then=drained)
+            if cancel is nothing:
+                self.dropped += subscription.drop_backlog()
+            else:
+                self._draining[subscription] = cancel
+
+    async def _drain(self, subscription: _Subscription, stop: Callback) -> None:
+        _serving.set(subscription)
+        subscription.busy = True
+        while subscription.backlog:
+            try:
+                await subscription.backlog.popleft()
+            except BaseException as error:
+                if _ends_this_task(error):
+                    raise
+                self._failed(subscription)
+        # At once: an event that came before the task's `then` would be dropped with the backlog.
+        stop()
+
+    def _stop(self, subscription: _Subscription) -> None:
+        self._draining.pop(subscription, None)
+        subscription.busy = False
+        self.dropped += subscription.drop_backlog()
+        while self._flushers:
+            wake(self._flushers.pop())
+
+    async def flush(self, loop: Loop) -> None:
+        """Give async listeners a moment to catch up, then cancel those that have not."""
+        deadline = monotonic() + FLUSH_GRACE
+        try:
+            while self._draining.keys() - {_serving.get()} and monotonic() < deadline:
+                self._flushers.append(waiter := loop.waiter())
+                await wait(loop, waiter, deadline - monotonic())
+        finally:
+            self.cancel_listeners()
+
+    def cancel_listeners(self) -> None:
+        for subscription in self._draining.keys() - {_serving.get()}:
+            cancel = self._draining[subscription]
+            self._stop(subscription)
+            try:
+                cancel()
+            except RuntimeError:
+                continue  # Its event loop has closed.
+
+
+def check_name(name: str) -> None:
+    if name != "*" and name not in NAMES:
+        raise ValueError(f"There is no event {name!r}. The events are {', '.join(NAMES)} and *.")

@@ -1,0 +1,51 @@
+"""A task together with what it runs and who waits for it."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .._launch.local.inherited import working_directory
+from .._scheduling.records import Task
+from .._transport import wire
+
+if TYPE_CHECKING:
+    from .._loops.loop import Waiter
+    from .._transport.codec import Payload
+    from .connection import Message
+
+next_id = itertools.count(1).__next__
+
+
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
+class Call(Task):
+    kind: int = wire.CALL
+    fn: Any = None
+    args: Any = None
+    context: object = None
+    globals: Any = None  # Those of the script, as they were at submission.
+    needs: Any = None  # What its worker must have of the script. Set when it is packed.
+    packed: bytes | Payload | None = None
+    waiter: Waiter | None = None
+    delivered: bool = False
+    directory: bytes | None = field(default_factory=working_directory)  # The caller's.
+
+    def may_start(self) -> bool:
+        """Asked once, before the task is packed."""
+        return True
+
+    def is_awaited(self) -> bool:
+        return self.waiter is not None and not self.waiter.done()
+
+    def add_item(self, item: Message, cost: float) -> None:
+        raise wire.WireError("an item for a task that is no stream")
+
+    def deliver(self) -> None:
+        """The task has ended, and its `task:finished` has been published."""
+        waiter = self.waiter
+        if waiter is not None and not waiter.done():
+            try:
+                waiter.set_result(None)
+            except RuntimeError:
+                return  # Its event loop has closed.

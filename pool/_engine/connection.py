@@ -1,0 +1,359 @@
+"""The pool's side of one worker: turns commands into frames, and frames into scheduler inputs."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections import deque
+from dataclasses import replace
+from itertools import islice
+from time import monotonic
+from typing import TYPE_CHECKING, Any, cast
+
+from .._death import Death
+from .._errors import PoolError, SerializationError
+from .._launch.launcher import Link
+from .._pickling.exceptions import Report
+from .._pickling.stacks import format_stack
+from .._scheduling.records import Slot
+from .._transport import wire
+from .._transport.codec import LARGE, Payload, ReceivedPayload, dumps, loads
+from .._transport.endpoint import IN_SEGMENT, Endpoint
+from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
+from ..events import ErrorInfo, Outcome
+from .call import Call
+from .exit_report import ExitReport
+from .packing import Copies
+
+if TYPE_CHECKING:
+    from .._transport.mailbox import MailboxPayload
+    from .._transport.segments import Segment
+    from .driver import Driver
+
+_ANSWERS = (wire.RESULT, wire.ERROR, wire.ITEM)
+_log = logging.getLogger("glasspool")
+
+
+class Message:
+    """A value from a worker, not yet loaded."""
+
+    def __init__(self, source: bytes | MailboxPayload | ReceivedPayload) -> None:
+        self._source = source
+        self.size = len(source) if isinstance(source, bytes) else source.size
+
+    def load(self) -> tuple[Outcome, Any]:
+        source, self._source = self._source, b""
+        try:
+            return "ok", loads(source) if isinstance(source, bytes) else source.load()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return "error", SerializationError.about("result", "unpickled", error)
+
+    def discard(self) -> None:
+        source, self._source = self._source, b""
+        if not isinstance(source, bytes):
+            source.discard()
+
+
+class Connection:
+    link: Link
+
+    def __init__(self, driver: Driver, slot: Slot, copies: Copies) -> None:
+        self.slot = slot
+        self._copies = copies
+        self.settings: object = None
+        self.path: list[str] = []
+        self._driver = driver
+        self._scheduler = driver.scheduler
+        self._decoder = wire.Decoder()
+        self._tickets: list[bytes] = []
+        self._written: deque[bytes] = deque(maxlen=MAX_CONCURRENCY)  # The latest tickets.
+        self._frames: list[bytes] = []
+        self._copying: dict[int, bool] = {}  # Task id to whether it is still to be sent.
+        self._start_error: str | None = None
+        self._directory: object = ...  # Not told yet.
+        self._exit_report = ExitReport()
+        self._segment_size = 0  # Of the one that the worker keeps.
+        self._needs_trim = False  # Whether the worker may be keeping memory for reuse.
+        self._broken = self._output_ended = False
+        self._heard = False  # Whether bytes have come since `stalled` was last asked.
+
+    @functools.cached_property
+    def endpoint(self) -> Endpoint:
+        transfers = self._driver.transfers
+        return Endpoint(self.link, transfers.segments, transfers.array_buffers)
+
+    # To the worker
+
+    def write(self, kind: int, body: bytes = b"") -> None:
+        self._frames.append(frame(kind, 0, body))
+        self._driver.unflushed[self] = None
+
+    def control(self, kind: int, task_id: int = 0, amount: float = 0.0) -> None:
+        self.link.control(frame(kind, task_id, a=amount))
+
+    def send_payload(self, call: Call, payload: Payload) -> None:
+        self._note_payload()
+        endpoint, transfers = self.endpoint, self._driver.transfers
+        under_way = call.id in self._copying
+        self._copying[call.id] = True
+        if under_way:
+            return
+        then = functools.partial(self._stored, call, payload)
+        if payload.size >= LARGE:
+            transfers.store(functools.partial(endpoint.store, payload), then)
+            return
+        try:
+            sent = endpoint.post(payload) or endpoint.hand_over(payload, endpoint.store(payload))
+        except Exception as error:
+            # Later, since the scheduler is in the middle of sending the task.
+            transfers.callbacks.append(functools.partial(then, error))
+        else:
+            del self._copying[call.id]
+            self.send(call, *sent)
+
+    def send(self, call: Call, body: bytes, route: int) -> None:
+        if call.needs is not None and (update := self._copies.update(call.needs)):
+            self._frames.append(frame(wire.VARIABLES, 0, update))
+        if call.directory != self._directory:
+            self._directory = call.directory
+            self._frames.append(frame(wire.DIRECTORY, 0, call.directory or b""))
+        self._tickets.append(TICKET.pack(call.id, call.start_by))
+        self._frames.append(frame(call.kind, call.id, body, route))
+        self._driver.unflushed[self] = None
+
+    def _stored(self, call: Call, payload: Payload, stored: Segment | BaseException | None) -> None:
+        if not self._copying.pop(call.id):
+            if stored is not None and not isinstance(stored, BaseException):
+                stored.length = 0
+            return
+        try:
+            if isinstance(stored, BaseException):
+                raise stored
+            sent = self.endpoint.hand_over(payload, stored)
+        except Exception as error:
+            failure = SerializationError.about("argument", "put in shared memory", error)
+            self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, monotonic())
+        else:
+            self._note_payload()
+            self.send(call, *sent)
+
+    def _note_payload(self) -> None:
+        self._needs_trim = True
+        self._driver.transfers.note_use()
+
+    @property
+    def shared_bytes(self) -> int:
+        # Another thread may ask before there is a link, and so an endpoint.
+        return self._segment_size + self.endpoint.mailbox_bytes if self._needs_trim else 0
+
+    def trim(self) -> bool:
+        """Give back memory that is kept for reuse. False if some may be in use, and so stays."""
+        if self._needs_trim:
+            if not self.slot.tasks:
+                self.endpoint.retire_mailboxes()
+            self._segment_size = 0
+            self._needs_trim = bool(self.slot.tasks or self.endpoint.mailbox_bytes)
+            self.control(wire.TRIM)
+        return not self._needs_trim
+
+    def flush(self, settings: object, path: list[str]) -> None:
+        frames = self._frames
+        if settings is not self.settings:
+            self.settings = settings
+            frames.insert(0, frame(wire.SETTINGS, 0, dumps(settings, 5)))
+        if path is not self.path:
+            self.path = path
+            frames.insert(0, frame(wire.SYS_PATH, 0, dumps(path, 5)))
+        self.link.send(b"".join(self._tickets), b"".join(frames))
+        self._written.extend(self._tickets)
+        self._tickets.clear()
+        frames.clear()
+
+    def unclaimed(self) -> list[int]:
+        latest = islice(reversed(self._written), self.link.unclaimed())
+        return [TICKET.unpack(ticket)[0] for ticket in latest]
+
+    def recall(self) -> list[int]:
+        """Frames may still go out, but with no ticket the worker skips them."""
+        tickets = self.link.recall() + b"".join(self._tickets)
+        self._tickets.clear()
+        recalled = [task_id for task_id, _ in TICKET.iter_unpack(tickets)]
+        for task_id, wanted in self._copying.items():
+            if wanted:
+                self._copying[task_id] = False
+                recalled.append(task_id)
+        return recalled
+
+    # From the worker
+
+    def spawned(self, pid: int, node: str | None = None) -> None:
+        self.slot.pid, self.slot.node = pid, node
+
+    def received(self, data: bytes) -> None:
+        if self._broken:
+            return
+        slot, done, now = self.slot, self._scheduler.done, monotonic()
+        tasks = cast("dict[int, Call]", slot.tasks)
+        frames = self._decoder.feed(data)
+        self._heard = True
+        for message in frames:
+            if self._broken:
+                break
+            kind, route, task_id, ended, duration, cpu, body = message
+            call = tasks.get(task_id)
+            try:
+                if kind != wire.RESULT or route or call is None or len(body) >= LARGE:
+                    self._handle(message, now)
+                    continue
+                call.cpu = cpu
+                try:
+                    value = loads(body) if call.outcome is None else None
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
+                    failure = SerializationError.about("result", "unpickled", error)
+                    done(slot, call, "error", failure, ended, duration, now)
+                else:
+                    done(slot, call, "ok", value, ended, duration, now)
+            except wire.WireError as error:
+                self._garbled(str(error))
+            except Exception as error:
+                self._failed_to_handle(message, call, error)
+        if self._decoder.garbled and not self._broken:
+            self._garbled("not a frame")
+        self._driver.settle(burst=len(frames) > 1)
+
+    def _failed_to_handle(self, message: wire.Frame, call: Call | None, error: Exception) -> None:
+        """The frame was sound, so the fault is the pool's, and later frames can still be read."""
+        kind, _, _, ended, duration, _, _ = message
+        slot, scheduler, now = self.slot, self._scheduler, monotonic()
+        detail = f"the pool failed to handle a message from worker {slot.index}: {error!r}"
+        _log.error("%s", detail[0].upper() + detail[1:], exc_info=error)
+        if kind not in _ANSWERS and kind != wire.READY:
+            return  # It only reported on a task, which goes on.
+        if call is not None and not self._broken:
+            failure = PoolError(f"Task {call.name!r} has no result, because {detail}")
+            failure.__cause__ = error
+            try:
+                if kind == wire.ITEM:
+                    scheduler.cancel(call, now, failure)
+                    return
+                if call.id in slot.tasks:
+                    scheduler.done(slot, call, "error", failure, ended, duration, now)
+                    return
+            except Exception:
+                _log.exception("The pool could not end the task either")
+            scheduler.finish(call, "error", failure, now)
+        # The pool no longer knows what this worker is doing.
+        scheduler.condemn(slot, Death("killed", signal="SIGKILL", detail=detail), now)
+
+    def output_ended(self) -> None:
+        self._output_ended = True
+
+    def stalled(self) -> bool:
+        """Whether the worker's output has ended, or has stood in mid-frame since the last call."""
+        heard, self._heard = self._heard, False
+        return not self._broken and (self._output_ended or (self._decoder.mid_frame and not heard))
+
+    def _garbled(self, how: str) -> None:
+        self._broken = True
+        detail = f"it sent garbled data ({how}); did a task write to the pool's pipe?"
+        fault = Death("killed", signal="SIGKILL", detail=detail)
+        self._scheduler.condemn(self.slot, fault, monotonic())
+
+    def _handle(self, message: wire.Frame, now: float) -> None:
+        kind, route, task_id, a, duration, cpu, body = message
+        slot, driver = self.slot, self._driver
+        tasks = cast("dict[int, Call]", slot.tasks)
+        if kind == wire.ITEM:
+            tasks[task_id].add_item(self._message(body, route), a)
+        elif kind == wire.RESULT:
+            call, result = tasks[task_id], self._message(body, route)
+            call.cpu = cpu
+            here = call.outcome is None and result.size < LARGE
+            outcome, value = result.load() if here else (None, None)
+            self._scheduler.done(slot, call, outcome, value, a, duration, now)
+            if call.outcome is None:
+                driver.transfers.copy(
+                    result.load, functools.partial(self._loaded, call), threaded=True
+                )
+            else:
+                result.discard()
+        elif kind == wire.ERROR:
+            call, error = tasks[task_id], None
+            call.cpu = cpu
+            if call.outcome is None:
+                report: Report = loads(body)
+                error = report.rebuild()
+                if duration <= call.timeout:
+                    call.error = ErrorInfo(report.type_name, report.message, report.stack)
+            self._scheduler.done(slot, call, "error", error, a, duration, now)
+        elif kind == wire.STATUS:
+            if task := tasks.get(task_id):
+                stack = format_stack(loads(body)) if body else None
+                self._scheduler.status(slot, task, a, stack or None, now)
+        elif kind == wire.RECORD:
+            task = tasks.get(task_id)
+            driver.record(task.name if task else None, task_id, body)
+        elif kind == wire.STACKS:
+            driver.stacks.answered(task_id, slot, loads(body))
+        elif kind == wire.READY:
+            driver.worker_ready(self, *loads(body))
+        elif kind == wire.EXITING:
+            self._exit_report.update(body)
+        elif kind == wire.START_FAILED:
+            self._start_error = body.decode().strip()
+        else:
+            raise wire.WireError(f"unknown kind {kind}")
+
+    def _message(self, body: bytes, route: int) -> Message:
+        if not route:
+            return Message(body)
+        try:
+            source = self.endpoint.receive(body, route)
+        except Exception:
+            self._broken = True  # Its files may be unread, and would pass for the next message's.
+            raise
+        self._note_payload()
+        if route == IN_SEGMENT:
+            self._segment_size = max(self._segment_size, source.size)
+        return Message(source)
+
+    def _loaded(self, call: Call, loaded: Any) -> None:
+        if isinstance(loaded, BaseException):
+            loaded = "error", loaded
+        self._scheduler.finish(call, loaded[0], loaded[1], monotonic())
+
+    def dumped(self, stack: str | None) -> None:
+        self._scheduler.dumped(self.slot, stack, monotonic())
+        self._driver.settle()
+
+    def displaced(self) -> None:
+        self._scheduler.fleet.displace(self.slot, monotonic())
+        self._driver.settle()
+
+    def exited(self, death: Death) -> None:
+        self._exit_report.log(self._driver._core.name, self.slot.pid, death)
+        self.endpoint.drop_mailboxes()
+        if self._start_error:
+            lines = self._start_error.splitlines()
+            summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])
+            death = replace(death, stack=self._start_error, detail=summary.rstrip("."))
+        self._driver.worker_exited(self, death)
+
+
+class UnstartedLink:
+    """The link to a worker that could not be launched, for the moment until that is reported."""
+
+    def recall(self) -> bytes:
+        return b""
+
+    def memory(self) -> int:
+        return 0
+
+    unclaimed = memory
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args: None

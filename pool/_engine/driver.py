@@ -1,0 +1,461 @@
+"""One run of a pool, from start to close, on one event loop.
+
+It carries out the scheduler's commands, owns the timers, and empties the outbox. Whatever gives
+the scheduler an input calls `settle` afterwards.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import logging
+import multiprocessing
+import os
+import sys
+import weakref
+from collections.abc import Collection, Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any, cast
+
+import anyio
+import anyio.lowlevel
+
+from .. import events
+from .._death import Death
+from .._errors import TaskCancelled
+from .._launch.launcher import Link
+from .._launch.local.command import import_path
+from .._launch.local.inherited import pin_inherited
+from .._launch.local.process import over_memory_limit
+from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
+from .._scheduling import messages
+from .._scheduling.records import Outbox, Slot, Task
+from .._scheduling.scheduler import Scheduler
+from .._stats import PoolState
+from .._timing import NEVER
+from .._transport import wire
+from .._transport.codec import LARGE, Payload, dumps, loads, size_of
+from . import output
+from .call import Call
+from .connection import Connection, UnstartedLink
+from .inspect import StackRequests
+from .packing import Caller, Packing
+from .transfers import Transfers
+
+if TYPE_CHECKING:
+    from .core import Core
+
+_drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
+
+
+def _disown_after_fork() -> None:
+    for driver in _drivers:
+        driver.forked = True
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_after_fork)
+
+
+class Driver:
+    def __init__(self, core: Core, loop: Loop) -> None:
+        self.loop = loop
+        self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
+        _drivers.add(self)
+        self.ended = False
+        self.connections: dict[Slot, Connection] = {}
+        self.unflushed: dict[Connection, None] = {}
+        self.stacks = StackRequests(loop)
+        self._core = core
+        self._config = config = core.config
+        self._bus = core.bus
+        self._outbox = Outbox(self._bus.wanted)
+        self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals, core.timing)
+        self.transfers = Transfers(config.rules.size, loop, self.settle)
+        self.packing = Packing(config, core.caller or Caller())
+        spec = self.packing.spec
+        self._spec = pin_inherited(spec) if config.launcher.local else spec
+        self._sys_path: list[str] = []
+        self._path: list[str] = []
+        self._settling = self._turn_due = self._pulsing = False
+        self._timer_at = NEVER
+        self._cancel_timer: Callback = nothing
+        self._cancel_pulse: Callback = nothing
+        self._watchers: list[Waiter] = []
+        self._failed_checks: set[tuple[object, type]] = set()
+
+    # The pool's side
+
+    def start(self) -> None:
+        self.loop.on_end(self.abandon)
+        if self._config.launcher.local:
+            output.keep_in_order(id(self))
+        self._outbox.emit(events.PoolStarted)
+        # Published first, so that what its listeners set up is in place for the workers.
+        self.settle()
+        self.scheduler.fleet.start(monotonic())
+        self.settle()
+
+    @property
+    def state(self) -> PoolState:
+        fleet = self.scheduler.fleet
+        if self.scheduler.closing:
+            return "closed" if self.ended else "closing"
+        return "running" if fleet.awaited.issubset(fleet.dead) else "starting"
+
+    async def changed(self, at_most: float = NEVER) -> None:
+        """Wait until a worker is ready or gone, or the run is closing or over."""
+        waiter = self.loop.waiter()
+        self._watchers.append(waiter)
+        try:
+            await wait(self.loop, waiter, at_most)
+        finally:
+            self._watchers.remove(waiter)
+
+    async def destroy(self) -> None:
+        """Killing is quick, and a cancelled caller should leave no process behind either."""
+        self.close(at_once=True)
+        cancel = None
+        while not self.ended:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self.changed()
+                except asyncio.CancelledError as error:  # asyncio's own passes through a shield.
+                    cancel = error
+        if cancel is not None:
+            self._bus.cancel_listeners()
+            raise cancel
+        await self._bus.flush(self.loop)
+
+    async def wait_until_ready(self) -> None:
+        fleet, rules = self.scheduler.fleet, self._config.rules
+        fleet.revive(monotonic())
+        self.settle()
+        await self.checkpoint()  # Also loads anyio's backend, which would delay the first task.
+        while True:
+            if self.scheduler.closing:
+                raise messages.closed(rules.name, "was closed before it was ready")
+            if fleet.hopeless or not fleet.awaited.isdisjoint(fleet.dead):
+                raise messages.cannot_start(rules, fleet.last_failure)
+            if not fleet.awaited and (fleet.has_a_ready_worker or not fleet.target):
+                return
+            await self.changed()
+
+    def _notify(self) -> None:
+        for waiter in self._watchers:
+            wake(waiter)
+
+    def submit(self, call: Call) -> None:
+        """From the caller's task. In a scope that is already cancelled, the task only ends."""
+        if anyio.current_effective_deadline() == -NEVER:
+            self.scheduler.pass_over(call, monotonic())
+        else:
+            self.scheduler.submit(call, monotonic())
+        self.settle()
+
+    async def checkpoint(self) -> None:
+        """For a call that ended at once. A loop that retries refusals must not starve others."""
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        await self.loop.checkpoint()
+
+    def cancel_call(self, call: Call) -> None:
+        self.scheduler.cancel(call, monotonic())
+        self.settle()
+
+    def close(self, *, at_once: bool, inside: Iterable[int] = ()) -> None:
+        self.scheduler.close(inside)
+        if at_once:
+            self.scheduler.destroy(monotonic())
+        self._notify()
+        self.settle()
+
+    def abandon(self) -> None:
+        """End everything now, without the event loop, which has ended or stopped."""
+        self.scheduler.destroy(monotonic())
+        for connection in list(self.connections.values()):
+            self._abandon_worker(connection)
+        self.transfers.abandon()
+        self.settle()
+        self._bus.cancel_listeners()
+
+    def _abandon_worker(self, connection: Connection) -> None:
+        if self.connections.get(connection.slot) is connection:
+            connection.link.abandon()
+            connection.link = cast(Link, UnstartedLink())
+            connection.exited(Death("signal", signal="SIGKILL"))
+
+    # After every input
+
+    def settle(self, burst: bool = False) -> None:
+        """Publish what happened, then write to workers: now, or after callers have had a turn.
+
+        The wait lets one write carry the next tasks of all the callers that a `burst` woke.
+        """
+        if self._settling or self.ended or self.forked:
+            return
+        scheduler, outbox = self.scheduler, self._outbox
+        while outbox.items or self.transfers.callbacks:
+            self._publish()
+            if self.transfers.callbacks:
+                self.transfers.callbacks.popleft()()
+        if scheduler.closing:
+            self._wind_down()
+        if not self._turn_due:
+            if burst or scheduler.queue.count:
+                self._turn_due = True
+                self.loop.call_soon(self._turn)
+            elif self.unflushed:
+                self._flush()
+        if outbox.wake_at < self._timer_at:
+            self._cancel_timer()
+            self._timer_at = outbox.wake_at
+            self._cancel_timer = self.loop.call_later(outbox.wake_at - monotonic(), self._tick)
+        if not self._pulsing:
+            self._pulsing = True
+            self._cancel_pulse = self.loop.call_later(self._core.timing.pulse, self._pulse)
+
+    def _publish(self) -> None:
+        items, bus, loop = self._outbox.items, self._bus, self.loop
+        self._settling = True
+        try:
+            while items:
+                item = items.popleft()
+                if type(item) is tuple:
+                    bus.publish(item[0], item[1], loop)
+                    continue
+                call: Call = item  # type: ignore[assignment]
+                try:
+                    if "task:finished" in bus.wanted:
+                        fields = {
+                            "task": call.name,
+                            "task_id": call.id,
+                            "outcome": call.outcome,
+                            "wait": call.wait,
+                            "duration": call.duration,
+                            "cpu": call.cpu,
+                            "worker": call.worker,
+                            "pid": call.pid,
+                            "error": call.error,
+                            "known": not call.by_name or self._is_known(call),
+                        }
+                        bus.publish(events.TaskFinished, fields, loop)
+                finally:
+                    call.fn = call.args = call.packed = call.globals = call.needs = None
+                    call.delivered = True
+                    call.deliver()
+            if observer := self._core.observer:
+                self._guard(observer.published)
+        finally:
+            self._settling = False
+
+    def _is_known(self, call: Call) -> bool:
+        return call.outcome == "ok" or call.name in self._core.totals.names
+
+    def _turn(self) -> None:
+        if self.ended or self.forked:
+            return
+        self.scheduler.balance(monotonic())
+        self.settle()
+        self._turn_due = False
+        self._flush()
+
+    def _flush(self) -> None:
+        if sys.path != self._sys_path and self._config.launcher.local:
+            self._sys_path = sys.path.copy()
+            self._path = import_path(self._config.spec)
+        observer = self._core.observer
+        settings = observer and observer.settings()
+        unflushed = self.unflushed
+        while unflushed:
+            unflushed.popitem()[0].flush(settings, self._path)
+
+    def _tick(self) -> None:
+        if self.forked:
+            return
+        self._timer_at = NEVER
+        if not self._attempt(self._act_on_deadlines):
+            self._outbox.wake_at = monotonic() + self._core.timing.pulse
+        self._attempt(self.settle)
+
+    def _act_on_deadlines(self) -> None:
+        self._flush()
+        now = monotonic()
+        if now >= self._outbox.wake_at:
+            # A late loop must not time out a task whose result is already here.
+            for connection in list(self.connections.values()):
+                if connection.slot.tasks or connection.slot.deadline <= now:
+                    connection.link.poll()
+            self.scheduler.tick(now)
+
+    def _pulse(self) -> None:
+        if self.forked:
+            return
+        for check in self._check_workers, self.settle, self._trim:
+            self._attempt(check)
+        if observer := self._core.observer:
+            self._guard(observer.pulse)
+        if not self.ended:
+            self._pulsing = self.scheduler.needs_pulse or self.transfers.trim_at < NEVER
+            if self._pulsing:
+                self._cancel_pulse = self.loop.call_later(self._core.timing.pulse, self._pulse)
+
+    def _check_workers(self) -> None:
+        self._flush()
+        for slot, connection in list(self.connections.items()):
+            if slot in self.scheduler.fleet.free and not slot.tasks:
+                connection.link.rest()
+            for task in slot.tasks.values():
+                if task.timeout < NEVER and task.is_paused():
+                    # Shows that it is the reader, and not the pool, that keeps the stream waiting.
+                    connection.control(wire.CREDIT, task.id)
+        self.scheduler.pulse(monotonic())
+
+    def _trim(self) -> None:
+        if monotonic() >= self.transfers.trim_at:
+            self.transfers.trim(self.connections.values())
+
+    def _attempt(self, check: Callback) -> bool:
+        """A check that fails, as for want of a descriptor, must not end the checks after it."""
+        try:
+            check()
+        except Exception as error:
+            if (kind := (check.__name__, type(error))) not in self._failed_checks:
+                self._failed_checks.add(kind)
+                message = "A periodic check of pool %r failed, and will be tried again"
+                logging.getLogger("glasspool").exception(message, self._core.name)
+            return False
+        return True
+
+    def _wind_down(self) -> None:
+        self.scheduler.wind_down(monotonic())
+        if self.scheduler.fleet.gone and not self.transfers.threads:
+            self.ended = self._turn_due = self._pulsing = True
+            self._timer_at = -NEVER
+            self._cancel_timer()
+            self._cancel_pulse()
+            self.transfers.trim(self.connections.values())
+            self._outbox.emit(events.PoolClosed)
+            self._publish()
+            self._notify()
+            self.loop.on_end(None)
+            output.release(id(self))
+
+    # From connections
+
+    def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
+        self._core.totals.names.update(names)
+        self.packing.worker_ready(pinned)
+        # Sent again, since importing the module may have undone them.
+        connection.settings = None
+        limit = self._config.spec.memory_limit
+        if limit is not None and (used := connection.link.memory()) > limit:
+            self.scheduler.condemn(connection.slot, over_memory_limit(used, limit), monotonic())
+        self.scheduler.ready(connection.slot, monotonic())
+        self._notify()
+
+    def worker_exited(self, connection: Connection, death: Death) -> None:
+        slot = connection.slot
+        self.stacks.exited(slot)
+        self.scheduler.exited(slot, death, monotonic())
+        if self.connections.get(slot) is connection:
+            del self.connections[slot]
+        self.unflushed.pop(connection, None)
+        self._notify()
+        self.settle()
+
+    def record(self, task: str | None, task_id: int, body: bytes) -> None:
+        if observer := self._core.observer:
+            self._guard(lambda: observer.receive(task, task_id, loads(body)))
+
+    def _guard(self, work: Callback) -> None:
+        try:
+            work()
+        except Exception:
+            self._bus.observer_failed()
+
+    # The scheduler's port
+
+    def spawn(self, slot: Slot) -> None:
+        config, observer = self._config, self._core.observer
+        to_load, copies = self.packing.new_worker()
+        connection = self.connections[slot] = Connection(self, slot, copies)
+        try:
+            connection.link = config.launcher.launch(self._spec, self.loop, connection)
+        except Exception as error:
+            connection.link = cast(Link, UnstartedLink())
+            death = Death("start-failed", detail=f"it could not be launched: {error}")
+            self.loop.call_soon(lambda: self._stillborn(connection, death))
+        start = {
+            "to_load": to_load,
+            "concurrency": config.rules.concurrency,
+            "memory_is_limited": config.spec.memory_limit is not None,
+            "argv": [str(arg) for arg in sys.argv] if config.launcher.local else [""],
+            "local": config.launcher.local,
+            # As in multiprocessing's own children, so that a manager's proxies work.
+            "authkey": config.launcher.local and bytes(multiprocessing.current_process().authkey),
+            "settings": observer and observer.settings(),
+        }
+        connection.link.send(b"", wire.frame(wire.CONFIG, 0, dumps(start, 5)))
+
+    def _stillborn(self, connection: Connection, death: Death) -> None:
+        if self.connections.get(connection.slot) is connection:
+            connection.exited(death)
+
+    def stop(self, slot: Slot) -> None:
+        self.connections[slot].write(wire.STOP)
+
+    def kill(self, slot: Slot) -> None:
+        self.connections[slot].link.kill()
+
+    def give_up(self, slot: Slot) -> None:
+        self.loop.call_soon(functools.partial(self._abandon_worker, self.connections[slot]))
+
+    def pack(self, task: Task) -> tuple[events.Outcome, BaseException] | None:
+        call: Call = task  # type: ignore[assignment]
+        if call.packed is not None:
+            return None
+        if not call.may_start():
+            return "cancelled", TaskCancelled()
+        if error := self.packing.pack(call):
+            return "error", error
+        packed = cast("bytes | Payload", call.packed)
+        if type(packed) is not bytes or len(packed) >= LARGE:
+            call.bulky, call.large = True, size_of(packed) >= LARGE
+        return None
+
+    def send(self, slot: Slot, task: Task) -> None:
+        call: Call = task  # type: ignore[assignment]
+        if type(call.packed) is bytes:
+            self.connections[slot].send(call, call.packed, 0)
+        else:
+            self.connections[slot].send_payload(call, cast(Payload, call.packed))
+
+    def recall(self, slot: Slot) -> Collection[int]:
+        return self.connections[slot].recall()
+
+    def unclaimed(self, slot: Slot) -> Collection[int]:
+        return self.connections[slot].unclaimed()
+
+    def ping(self, slot: Slot) -> None:
+        # Its time to start is over, so the worker takes the ticket and skips the frame.
+        self.connections[slot].send(Call(start_by=-NEVER), b"", 0)
+
+    def stalled(self, slot: Slot) -> bool:
+        return self.connections[slot].stalled()
+
+    def is_stopped(self, slot: Slot) -> bool:
+        if not (self._config.launcher.local and slot.pid and hasattr(os, "waitid")):
+            return False
+        try:
+            return os.waitid(os.P_PID, slot.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        except OSError:
+            return False
+
+    def cancel(self, slot: Slot, task: Task) -> None:
+        self.connections[slot].control(wire.CANCEL, task.id)
+
+    def probe(self, slot: Slot, task: Task) -> None:
+        self.connections[slot].control(wire.PROBE, task.id)
+
+    def dump(self, slot: Slot) -> None:
+        self.connections[slot].link.dump()

@@ -1,0 +1,112 @@
+"""Looking at a running pool: its statistics and its tasks' stacks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from .._loops.loop import Loop, Waiter, wait, wake
+from .._pickling.stacks import Location, format_stack
+from .._scheduling.records import AHEAD, Slot, State, Totals
+from .._scheduling.scheduler import Scheduler
+from .._stats import PoolState, PoolStats, WorkerState, WorkerStats
+from .._transport import wire
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+STACKS_WAIT = 0.5
+HOLDS_THE_GIL = "No answer: the worker is in C code that is holding the GIL, or is stopped.\n"
+
+
+def snapshot(state: PoolState, size: int, totals: Totals, scheduler: Scheduler | None) -> PoolStats:
+    """May run on any thread, so it reads only through operations that the GIL makes atomic."""
+    live: dict[str, Any] = {}
+    if scheduler is not None:
+        now, fleet, queued = monotonic(), scheduler.fleet, scheduler.queue.count
+        workers = tuple(filter(None, (_worker(slot, fleet.closed, now) for slot in fleet.slots)))
+        states = [worker.state for worker in workers]
+        live = {
+            "target": fleet.target,
+            "ready": states.count("idle") + states.count("busy"),
+            "busy": states.count("busy"),
+            "dead": states.count("dead"),
+            "queued": queued,
+            "backlog": max(scheduler.backlog(), 0),
+            "running": max(len(scheduler.unfinished) - queued, 0),
+            "workers": workers,
+        }
+    outcomes = totals.outcomes.copy()
+    return PoolStats(
+        state=state,
+        size=size,
+        completed=outcomes["ok"],
+        failed=outcomes["error"] + outcomes["timeout"] + outcomes["crash"],
+        cancelled=outcomes["cancelled"],
+        rejected=outcomes["rejected"],
+        restarts=totals.restarts,
+        **live,
+    )
+
+
+def _worker(slot: Slot, closed: bool, now: float) -> WorkerStats | None:
+    phase, tasks = slot.state, list(slot.tasks.values())
+    if phase is State.EMPTY:
+        return None
+    state: WorkerState = "restarting"
+    if phase is State.READY:
+        state = "busy" if tasks else "idle"
+    elif phase is State.DEAD:
+        state = "dead"
+    elif phase is State.STARTING and not slot.replaces:
+        state = "starting"
+    elif closed or slot.ending == "idle":
+        state = "stopping"
+    for task in tasks:
+        if (started := task.started) is not None:
+            return WorkerStats(
+                slot.index, slot.pid, state, task.name, max(now - started, 0), slot.node
+            )
+    return WorkerStats(slot.index, slot.pid, state, None, None, slot.node)
+
+
+class StackRequests:
+    """Asks workers' helper threads. It never signals, so it cannot harm a worker."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._ids = itertools.count()
+        self._open: dict[int, tuple[dict[Slot, Any], set[Slot], Waiter]] = {}
+
+    async def by_task(self, connections: Iterable[Connection]) -> dict[Slot, dict[int, str]]:
+        """For each busy slot, the stack of each running task by its id."""
+        request, waiter = next(self._ids), self._loop.waiter()
+        answers: dict[Slot, dict[int, str]] = {}
+        for connection in connections:
+            if tasks := connection.slot.tasks:
+                running = [task.id for task in tasks.values() if task.phase is not AHEAD]
+                answers[connection.slot] = dict.fromkeys(running, HOLDS_THE_GIL)
+                connection.control(wire.STACKS, request)
+        if answers:
+            self._open[request] = answers, set(answers), waiter
+            try:
+                await wait(self._loop, waiter, STACKS_WAIT)
+            finally:
+                del self._open[request]
+        return {slot: stacks for slot, stacks in answers.items() if stacks}
+
+    def answered(self, request: int, slot: Slot, frames: dict[int, list[Location]]) -> None:
+        if request in self._open:
+            answers, pending, waiter = self._open[request]
+            if slot in pending:
+                stacks = {task_id: format_stack(stack) for task_id, stack in frames.items()}
+                answers[slot] = {task_id: stack for task_id, stack in stacks.items() if stack}
+                pending.remove(slot)
+            if not pending:
+                wake(waiter)
+
+    def exited(self, slot: Slot) -> None:
+        for request in self._open:
+            self.answered(request, slot, {})

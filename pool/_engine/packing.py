@@ -1,0 +1,194 @@
+"""Turns calls into messages for workers."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from dataclasses import replace
+from time import monotonic
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from .._errors import SerializationError
+from .._in_worker import note_arguments_loaded
+from .._pickling.reducers import MAIN_NAMES
+from .._scripts.entries import Entries, Entry
+from .._scripts.frozen import Freezer, Frozen
+from .._scripts.initargs import pack_initargs
+from .._scripts.script import find_script
+from .._scripts.settings import capture_settings
+from .._scripts.variables import Copies, Key, Needs, Variables
+from .._transport.codec import Packer
+from .call import Call
+from .config import Config
+
+__all__ = ["Caller", "Copies", "Packing", "globals_of"]
+
+_MAX_CACHED = 1024
+
+_worker_numbers = itertools.count()  # Through all pools, so that none repeats another's streams.
+
+
+class Caller:
+    """What workers take over from the thread that starts a pool."""
+
+    def __init__(self, is_executor: bool = False) -> None:
+        self.is_executor = is_executor
+        self.script = find_script(starting_pool=True)
+        self.settings = capture_settings()
+        self.globals = Globals(vars(sys.modules["__main__"]))
+
+
+class Globals:
+    """The script's globals as they were bound when a call, or a whole `map`, was submitted."""
+
+    __slots__ = ("needs", "roots", "snapshots", "time")
+
+    def __init__(self, namespace: dict[str, Any] | None) -> None:
+        self.time = monotonic()
+        self.snapshots = {} if namespace is None else {id(namespace): namespace.copy()}
+        self.roots: list[Entry] = []
+        self.needs: Needs | None = None  # Those of `roots`.
+
+
+def globals_of(fn: Any) -> Globals:
+    while type(fn) is not FunctionType:
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif type(fn) is MethodType:
+            fn = fn.__func__
+        else:
+            return Globals(None)
+    namespace = fn.__globals__
+    return Globals(namespace if namespace.get("__name__") in MAIN_NAMES else None)
+
+
+class _ArgumentsLoaded:
+    def __reduce__(self) -> tuple[object, ...]:
+        return note_arguments_loaded, ()
+
+
+_ARGUMENTS_LOADED = _ArgumentsLoaded()
+
+
+class _Reducers(Entries):
+    def reduce(self, obj: Any) -> Any:
+        if type(obj) is Frozen:
+            self.met.entries += obj.entries
+            return NotImplemented
+        return super().reduce(obj)
+
+
+class Packing:
+    def __init__(self, config: Config, caller: Caller) -> None:
+        self._config = config
+        self.spec = config.spec
+        script = caller.script
+        if not (script and script.can_run_again and config.import_main):
+            script = None
+        self._entries = entries = _Reducers(script)
+        self._variables = Variables(entries)
+        self._packer = Packer(config.launcher.local, entries)
+        self._by_reference: dict[object, bytes] = {}
+        self._to_load: dict[str, Any] = {
+            "module": config.module,
+            "module_is_file": config.module_is_file,
+            "settings": self._settings_for_workers(caller.settings),
+            "runs_top_level": bool(script and caller.is_executor and not script.is_a_tool),
+            "initializer": None,
+            "threaded": config.rules.concurrency > 1,
+        }
+        self._first_needs = self._pack_initializer(caller.globals)
+
+    def _settings_for_workers(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """What the pool's own options say of warnings comes first."""
+        spec = self.spec
+        if "PYTHONWARNINGS" in spec.env or spec.python_args is not None:
+            settings = {name: value for name, value in settings.items() if name != "warnings"}
+        return settings
+
+    def _pack_initializer(self, at_start: Globals) -> Needs:
+        """Replacements get the same message, and so the globals as they were at the start."""
+        config, met = self._config, self._entries.met.entries
+        roots: list[Entry] = [self._entries.main_scope()] if self._to_load["runs_top_level"] else []
+        if (fn := config.initializer) is None:
+            return self._variables.needs(roots, at_start.time, at_start.snapshots)
+        met.clear()
+        try:
+            value = self._target(fn), config.initargs
+            self._to_load["initializer"], fds = pack_initargs(value, self._packer)
+            needs = self._variables.needs([*roots, *met], at_start.time, at_start.snapshots)
+        except Exception as error:
+            raise self._blame(fn, error, "initializer's") from error
+        finally:
+            met.clear()
+        self.spec = replace(self.spec, inherited_fds=fds)
+        self._to_load["inherited_fds"] = fds
+        self._to_load["assigned"] = needs.assigned, needs.attribute_writes
+        return needs
+
+    def new_worker(self) -> tuple[dict[str, Any], Copies]:
+        """What a worker's `Loader` starts with."""
+        copies = Copies()
+        variables = copies.update(self._first_needs)
+        return {**self._to_load, "variables": variables, "number": next(_worker_numbers)}, copies
+
+    def worker_ready(self, pinned: set[Key]) -> None:
+        self._variables.pinned |= pinned
+
+    def freezer(self) -> Freezer:
+        return Freezer(self._entries)
+
+    def pack(self, call: Call) -> BaseException | None:
+        """Set `call.packed` and `call.needs`, or return why that cannot be done."""
+        met = self._entries.met.entries
+        try:
+            target = self._target(call.fn)
+            packed = self._packer.pack((call.args, call.context, target))
+            if met:
+                call.needs = self._needs(call.globals, list(dict.fromkeys(met)))
+            call.packed = packed
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return self._blame(call.fn, error)
+        finally:
+            met.clear()
+        return None
+
+    def _needs(self, submitted: Globals, roots: list[Entry]) -> Needs:
+        self._variables.calls += 1
+        if submitted.needs is None or submitted.roots != roots:
+            submitted.needs = self._variables.needs(roots, submitted.time, submitted.snapshots)
+            submitted.roots = roots
+        return submitted.needs
+
+    def _target(self, fn: Any) -> object:
+        """What to send for a callable: its name, its token, its cached pickle, or itself."""
+        kind = type(fn)
+        if kind is not FunctionType and not _is_module_builtin(fn):
+            return str.__str__(fn) if isinstance(fn, str) else (_ARGUMENTS_LOADED, fn)
+        if blob := self._by_reference.get(fn):
+            return blob
+        if self._entries.is_definition(fn):
+            self._entries.met.entries.append(entry := self._entries.entry_of(fn))
+            return entry.token
+        if len(self._by_reference) >= _MAX_CACHED:
+            self._by_reference.clear()
+        blob = self._by_reference[fn] = self._packer.pack_inline(fn)
+        return blob
+
+    def _blame(self, fn: object, error: BaseException, whose: str = "task's") -> BaseException:
+        if isinstance(error, SerializationError):
+            return error
+        part = "argument"
+        try:
+            self._packer.pack(fn)
+        except BaseException:
+            part = "callable"
+        return SerializationError.about(part, "pickled", error, whose)
+
+
+def _is_module_builtin(fn: object) -> bool:
+    return type(fn) is BuiltinFunctionType and type(fn.__self__) is ModuleType

@@ -1,0 +1,277 @@
+"""The pool's end of a worker on a Dask node.
+
+The pool's loop and the Dask client's may be on different threads. They share only the channel's
+queues and the inbox.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from dataclasses import asdict
+from typing import TYPE_CHECKING, NoReturn
+
+from ..._death import Death
+from ..._loops.loop import Callback, Loop
+from ..._transport.wire import MAX_CONCURRENCY, TICKET
+from ..launcher import LinkListener, WorkerSpec
+from .channel import CHUNK, Channel, Message
+from .nodes import Node, Nodes, NoNodeError
+from .private_apis import call_handler, client_loop, client_status, close_socket
+from .relay import HANDLER
+
+if TYPE_CHECKING:
+    from distributed.comm import Comm
+
+    from ..._transport.shared_buffer import Descriptor
+
+_SUSPECT_AFTER = 4  # Missed heartbeats, after which new workers avoid the node.
+_LOOP_END = 0.2  # From a loop's cancelling its tasks to its closing.
+_ORPHANED = Death("node-lost", detail="its Dask client was closed")
+_KILLED = Death("signal", signal="SIGKILL")
+_comms: dict[Session, Comm] = {}
+
+
+class DaskLink:
+    """Runs on the pool's loop."""
+
+    def __init__(self, nodes: Nodes, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> None:
+        self._loop = loop
+        self._sink = sink
+        self._inbox: deque[Message] = deque()
+        self._drain_due = self._over = False
+        self._memory = 0
+        self._sent = 0  # Bytes of tickets.
+        self._latest = bytearray()  # The tickets of all tasks that can still be unfinished.
+        self._unclaimed = b""
+        self._session = Session(nodes, spec, self._post)
+        self._channel = self._session.channel
+
+    def send(self, tickets: bytes, frames: bytes) -> None:
+        if tickets:
+            self._session.idle, self._session.worked = False, True
+            self._sent += len(tickets)
+            self._latest += tickets
+            del self._latest[: -MAX_CONCURRENCY * TICKET.size]
+        self._channel.send_data(frames, tickets)
+
+    def control(self, frames: bytes) -> None:
+        self._channel.send_urgent("control", frames)
+
+    def recall(self) -> bytes:
+        tickets, self._unclaimed = self._unclaimed, b""
+        return tickets
+
+    def unclaimed(self) -> int:
+        return 0
+
+    def dump(self) -> None:
+        self._channel.send_urgent("dump")
+
+    def memory(self) -> int:
+        return self._memory
+
+    def rest(self) -> None:
+        if not self._session.idle:
+            self._session.idle = True
+            self._channel.send("rest")
+
+    def kill(self) -> None:
+        self._session.call(self._session.kill)
+
+    def abandon(self) -> None:
+        self._over = True
+        self._session.abandon()
+
+    def send_files(self, files: list[Descriptor], required: bool = True) -> NoReturn:
+        raise OSError("descriptors cannot cross to another machine")
+
+    def receive_files(self, count: int) -> NoReturn:
+        raise OSError("descriptors cannot cross from another machine")
+
+    def _post(self, batch: Sequence[Message]) -> None:
+        """From either loop."""
+        self._inbox.extend(batch)
+        if not self._drain_due:
+            self._drain_due = True
+            soon = self._loop.call_soon if self._loop.is_current() else self._loop.call_from_thread
+            soon(self._drain)
+
+    def _drain(self) -> None:
+        self._drain_due = False
+        try:
+            self.poll()
+        finally:
+            if self._inbox and not self._over:
+                self._post(())
+
+    def poll(self) -> None:
+        budget = CHUNK  # So that a flood of logs leaves the loop time for other work.
+        while self._inbox and budget > 0 and not self._over:
+            name, *args = self._inbox.popleft()
+            if name == "data":
+                budget -= len(args[0])
+                self._channel.used(len(args[0]))
+                self._sink.received(bytes(args[0]))  # A view, if the node is in this process.
+            elif name == "memory":
+                self._memory = args[0]
+            elif name == "spawned":
+                self._sink.spawned(args[0], self._session.address)
+            elif name == "output_ended":
+                self._sink.output_ended()
+            elif name == "dumped":
+                self._sink.dumped(*args)
+            elif name == "displaced":
+                self._sink.displaced()
+            elif name == "ended":
+                self._ended(*args)
+            elif name == "cancelled":
+                # If the pool shares the loop that is ending, it must not respawn on it.
+                self._loop.call_later(_LOOP_END, lambda: self._post([("ended", _ORPHANED, None)]))
+
+    def _ended(self, death: Death, claimed: int | None) -> None:
+        """A lost node cannot say what its worker `claimed`, so that is all that left here."""
+        self._over = True
+        if claimed is None:
+            unclaimed = sum(len(m[2]) for m in self._channel.unsent if m[0] == "data")
+        else:
+            unclaimed = self._sent - claimed
+        self._unclaimed = bytes(self._latest[-unclaimed:]) if unclaimed else b""
+        self._channel.unsent.clear()
+        self._sink.exited(death)
+
+
+class Session:
+    """Runs on the Dask client's loop: finds a node, then keeps the comm to its relay."""
+
+    def __init__(self, nodes: Nodes, spec: WorkerSpec, post: Callable[[Sequence[Message]], None]):
+        self.channel = Channel(self.call)
+        self.idle = True
+        self.worked = self.leaving = False
+        self._nodes = nodes
+        self._spec = spec
+        self._post = post
+        self._loop = client_loop(nodes.client)
+        self._context = Context()
+        self._beat = min(0.5, nodes.timeout / 4)
+        self._missed = 0  # Counted, not timed, so that a stall of this loop loses no node.
+        self._node: Node | None = None
+        self._death: Death | None = None
+        self._claimed: int | None = None
+        if self._loop.is_closed():
+            raise RuntimeError("the Dask client's event loop has ended")
+        self.call(self._start)
+
+    def call(self, callback: Callback) -> None:
+        """From either loop. A loop that has closed has ended the session."""
+        if asyncio._get_running_loop() is self._loop:
+            callback()
+        else:
+            with contextlib.suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(callback, context=self._context)
+
+    def _start(self) -> None:
+        # In an empty context, so that it keeps nothing of the request that started the worker.
+        self._task = self._loop.create_task(self._run(), context=Context())
+        self._task.add_done_callback(self._finish, context=self._context)
+        self._timer = self._loop.call_later(self._beat, self._tick, context=self._context)
+
+    async def _run(self) -> None:
+        self._node, comm = await self._nodes.place(self)
+        _comms[self] = comm
+        threads = self._nodes.threads_each(self._node, self._spec.neighbours)
+        await call_handler(comm, HANDLER, spec=asdict(self._spec), threads=threads, beat=self._beat)
+        await self.channel.run(comm, self._receive)
+
+    def _receive(self, batch: Sequence[Message]) -> None:
+        self._missed = 0
+        self._post(batch)
+        for message in batch:
+            if message[0] == "exited":
+                self._claimed = message[2]
+                self.end(Death(*message[1]))
+
+    def _tick(self) -> None:
+        self._timer = self._loop.call_later(self._beat, self._tick)
+        if client_status(self._nodes.client) in ("closing", "closed"):
+            self.end(_ORPHANED)
+        elif self._node is not None:
+            self._missed += 1
+            if self._missed > _SUSPECT_AFTER:
+                self._node.shun()
+            if self._missed * self._beat > self._nodes.timeout:
+                self.end(self._lose(f"was silent for node_timeout={self._nodes.timeout:g} s"))
+
+    @property
+    def address(self) -> str | None:
+        return self._node.address if self._node else None
+
+    def _lose(self, how: str) -> Death:
+        assert self._node is not None
+        self._nodes.lost(self._node)
+        return Death("node-lost", detail=f"its Dask node {self._node.address} {how}")
+
+    def abandon(self) -> None:
+        """From either loop, or from none."""
+        if self._loop.is_closed():
+            self.close_socket()
+        else:
+            self.call(lambda: self.end(_KILLED))
+
+    def close_socket(self) -> None:
+        """For when the comm's loop is gone, or is the parent's."""
+        if comm := _comms.pop(self, None):
+            close_socket(comm)
+
+    def displace(self) -> None:
+        self.leaving = True
+        self._post([("displaced",)])
+
+    def kill(self) -> None:
+        if self._node is None:
+            self.end(_KILLED)
+        else:
+            self.channel.send_urgent("kill")
+
+    def end(self, death: Death) -> None:
+        self._death = self._death or death
+        self._task.cancel()
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        self._timer.cancel()
+        if comm := _comms.pop(self, None):
+            comm.abort()
+        self._nodes.release(self)
+        error = None if task.cancelled() else task.exception()
+        death = self._death or (None if error is None else self._explain(error))
+        if death is None:
+            self._post([("cancelled",)])
+            return
+        if self._node is not None:
+            failed_to_start = not self.worked and (death.exit_code or death.cause == "start-failed")
+            if failed_to_start:
+                self._node.shun()
+            elif self.worked and not self._node.shunned:
+                self._node.faults = 0
+        self._post([("ended", death, self._claimed)])
+
+    def _explain(self, error: BaseException) -> Death:
+        if self._node is None:
+            detail = str(error) if isinstance(error, NoNodeError) else repr(error)
+            return Death("start-failed", detail=detail)
+        return self._lose("was lost" if isinstance(error, OSError) else f"failed with {error!r}")
+
+
+def _disown_after_fork() -> None:
+    """A fork that kept a comm open would keep the worker alive after its owner's death."""
+    for session in list(_comms):
+        session.close_socket()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown_after_fork)

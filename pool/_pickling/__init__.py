@@ -1,0 +1,1 @@
+"""Pickles what plain pickle would get wrong: code, random generators and exceptions."""

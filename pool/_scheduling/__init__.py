@@ -1,0 +1,1 @@
+"""Makes every decision about tasks and workers. It does no I/O."""

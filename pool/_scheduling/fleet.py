@@ -1,0 +1,288 @@
+"""The life of a pool's slots. No I/O: time is passed in, and commands go to the port.
+
+    EMPTY -> STARTING -> READY -> STOPPING -> STARTING, or EMPTY if it is not needed
+    STARTING or READY -> (crash) -> BACKOFF -> STARTING
+    STARTING -> (crash, out of restarts) -> DEAD -> (work arrives) -> STARTING
+
+- A slot holds one process at a time, and each process gets one `worker:crash` or `worker:exit`.
+- Every state that waits for a process has a deadline.
+- A temporary worker has a slot beyond `size`, which exists from `lend` until it is empty.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from .. import events
+from .._death import Death
+from .._timing import NEVER
+from .records import Outbox, Port, Slot, State, Totals
+from .rules import Rules
+
+EXIT_GRACE = 10.0  # For an initializer's clean-up.
+KILL_GRACE = 10.0  # For the kernel.
+DUMP_WAIT = 0.3
+REVIVE_EVERY = 10.0
+SETTLED_AFTER = 1.0  # A worker that stayed up this long is no part of a crash loop.
+
+
+class Fleet:
+    def __init__(self, rules: Rules, port: Port, outbox: Outbox, totals: Totals) -> None:
+        self.slots = [Slot(index) for index in range(rules.size)]
+        self.counts = Counter({State.EMPTY: rules.size})
+        self.free: dict[Slot, None] = {}  # Ready, with a lane open.
+        self.dead: dict[Slot, None] = {}
+        # Temporary workers, and whether each may take a task that `may_hold_a_lane`.
+        self.lent: dict[Slot, bool] = {}
+        self.awaited = set(self.slots[: rules.min_size])  # Initial slots that were never ready.
+        self.last_failure = Death("start-failed")
+        self.closed = False
+        self._rules = rules
+        self._port = port
+        self._outbox = outbox
+        self._totals = totals
+        self.elastic = rules.min_size < rules.size
+
+    @property
+    def hopeless(self) -> bool:
+        """Starts have failed, and no worker exists or is being tried."""
+        return bool(self.dead) and len(self.dead) + self.counts[State.EMPTY] == len(self.slots)
+
+    @property
+    def has_a_ready_worker(self) -> bool:
+        return self.counts[State.READY] > 0
+
+    @property
+    def gone(self) -> bool:
+        return self.closed and self.counts[State.EMPTY] == len(self.slots)
+
+    @property
+    def target(self) -> int:
+        if self.closed:
+            return 0
+        return sum(slot.state is not State.EMPTY and slot.ending != "idle" for slot in self.slots)
+
+    def coming_lanes(self) -> int:
+        """Lanes that will open with no caller's task having to end, and with no backoff."""
+        counts, each = self.counts, self._rules.concurrency
+        slots = counts[State.STARTING] + counts[State.STOPPING] + counts[State.EMPTY]
+        if each == 1:
+            return slots
+        withheld = [s for s in self.slots if s.stopping_tasks and s.state is State.READY]
+        return slots * each + sum(each - len(slot.tasks) for slot in withheld)
+
+    def start(self, now: float) -> None:
+        for slot in self.slots[: self._rules.min_size]:
+            # A listener of `pool:started` may have got here first, through an eager task.
+            if slot.state is State.EMPTY and not self.closed:
+                self._spawn(slot, now)
+
+    def grow(self, waiting: int, now: float) -> None:
+        counts = self.counts
+        while counts[State.EMPTY] and not self.closed:
+            coming = counts[State.STARTING] + counts[State.BACKOFF]
+            if waiting <= coming * self._rules.concurrency:
+                return
+            self._spawn(next(slot for slot in self.slots if slot.state is State.EMPTY), now)
+
+    def lend(self, for_any_task: bool, now: float) -> None:
+        taken = {slot.index for slot in self.slots}
+        slot = Slot(min(set(range(len(taken) + 1)) - taken))
+        # A new list, since other threads read it.
+        self.slots = [*self.slots, slot]
+        self.lent[slot] = for_any_task
+        self.counts[State.EMPTY] += 1
+        self._spawn(slot, now)
+
+    def end_loan(self, slot: Slot, now: float) -> None:
+        if slot.state in (State.BACKOFF, State.DEAD):
+            self._vacate(slot, None, now)
+            self._drop_if_lent(slot)
+        elif not slot.displaced:
+            self.displace(slot, now)
+
+    def _drop_if_lent(self, slot: Slot) -> None:
+        if slot in self.lent and slot.state is State.EMPTY:
+            del self.lent[slot]
+            self.slots = [other for other in self.slots if other is not slot]
+            self.counts[State.EMPTY] -= 1
+
+    def revive(self, now: float) -> None:
+        for slot in [slot for slot in self.dead if now - slot.since >= REVIVE_EVERY]:
+            self._spawn(slot, now)
+
+    def ready(self, slot: Slot, now: float) -> None:
+        if slot.state is not State.STARTING or slot.fault:
+            return
+        emit = self._outbox.emit
+        emit(events.WorkerReady, worker=slot.index, pid=slot.pid, startup=now - slot.since)
+        if slot.replaces:
+            self._totals.restarts += 1
+            emit(events.WorkerRespawned, worker=slot.index, pid=slot.pid, reason=slot.replaces)
+        self._enter(slot, State.READY, now)
+        self.awaited.discard(slot)
+        self.released(slot, now)
+
+    def released(self, slot: Slot, now: float) -> None:
+        """The slot has fewer tasks than it had."""
+        if slot.state is not State.READY:
+            return
+        if slot.tasks:
+            lasting = slot.budget and not (slot.displaced or slot.stopping_tasks)
+            if lasting and slot.aside is None and len(slot.tasks) < self._rules.concurrency:
+                self.free[slot] = None
+        elif self.closed or not slot.budget:
+            self._stop(slot, "close" if self.closed else "max-tasks", EXIT_GRACE, now)
+        elif slot.displaced:
+            self._stop(slot, "idle" if slot in self.lent else "moved", EXIT_GRACE, now)
+        elif slot.aside is None:
+            self.free[slot] = None
+            if self.elastic:
+                self._set_deadline(slot, self._rules.idle_timeout, now)
+
+    def displace(self, slot: Slot, now: float) -> None:
+        """Replace the worker once its tasks have ended."""
+        slot.displaced = True
+        self.free.pop(slot, None)
+        self.released(slot, now)
+
+    def kill(self, slot: Slot, reason: events.ExitReason | None, now: float) -> None:
+        """With no reason, the death is a crash."""
+        if reason and not slot.ending and not slot.fault:
+            slot.ending = reason
+        if not slot.killed:
+            slot.killed = True
+            if slot.state is State.READY or slot.ending:
+                self._enter(slot, State.STOPPING, now)
+            self._set_deadline(slot, KILL_GRACE, now)
+            self._port.kill(slot)
+
+    def condemn(self, slot: Slot, fault: Death, now: float) -> None:
+        if not slot.ending:
+            slot.fault = slot.fault or fault
+        self.kill(slot, None, now)
+
+    def dumped(self, slot: Slot, stack: str | None, now: float) -> None:
+        if slot.state is State.STARTING and slot.fault:
+            slot.fault = replace(slot.fault, stack=stack)
+            self.kill(slot, None, now)
+
+    def exited(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
+        if reason := slot.ending:
+            self._outbox.emit(events.WorkerExit, worker=slot.index, pid=slot.pid, reason=reason)
+            self._vacate(slot, None if reason == "idle" else reason, now)
+            if slot.replaces and not self.closed:
+                self._spawn(slot, now)
+        else:
+            self._crashed(slot, death, tasks, now)
+        self._drop_if_lent(slot)
+
+    def _crashed(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
+        starting, pid = slot.state is State.STARTING, slot.pid
+        if not starting and (tasks or slot.proven or now - slot.since >= SETTLED_AFTER):
+            slot.crashes = 0
+        slot.crashes += 1
+        spent = False
+        if starting:
+            # No retry can make a fresh worker smaller.
+            too_large = death.cause == "memory-limit"
+            spent = too_large or death.final or slot.crashes > self._rules.max_restarts
+            self.last_failure = death = death if too_large else replace(death, cause="start-failed")
+        respawn = not (spent or self.closed)
+        delay = (0.0 if tasks else self._rules.backoff(slot.crashes)) if respawn else None
+        self._outbox.emit(
+            events.WorkerCrash,
+            worker=slot.index,
+            pid=pid,
+            cause=death.cause,
+            exit_code=death.exit_code,
+            signal=death.signal,
+            stack=death.stack or (death.detail if starting else None),
+            tasks=tasks,
+            consecutive=slot.crashes,
+            will_respawn=respawn,
+            delay=delay,
+        )
+        if tasks:
+            slot.crashes = 0  # The task is to blame, not the slot.
+        self._vacate(slot, "crash", now)
+        if delay:
+            self._enter(slot, State.BACKOFF, now)
+            self._set_deadline(slot, delay, now)
+        elif respawn:
+            self._spawn(slot, now)
+        elif not self.closed:
+            slot.crashes = max(slot.crashes, self._rules.max_restarts)
+            self._enter(slot, State.DEAD, now)
+            self._outbox.emit(events.WorkerDead, worker=slot.index)
+
+    def tick(self, slot: Slot, now: float) -> None:
+        """The slot's deadline has passed."""
+        slot.deadline = NEVER
+        if slot.killed:
+            self._port.give_up(slot)
+        elif slot.state is State.BACKOFF:
+            self._spawn(slot, now)
+        elif slot.state is State.READY:
+            if not slot.tasks and (slot in self.lent or self._living() > self._rules.min_size):
+                self._stop(slot, "idle", EXIT_GRACE, now)
+        elif slot.state is State.STARTING and not slot.fault:
+            detail = f"it was not ready within start_timeout={self._rules.start_timeout:g} s"
+            slot.fault = Death("start-failed", detail=detail)
+            self._set_deadline(slot, DUMP_WAIT, now)
+            self._port.dump(slot)
+        else:
+            self.kill(slot, None, now)
+
+    def close(self, now: float, *, at_once: bool) -> None:
+        """End every worker. Unless `at_once`, one that still has a task ends after it."""
+        self.closed = True
+        for slot in self.slots:
+            if slot.state in (State.BACKOFF, State.DEAD):
+                self._vacate(slot, None, now)
+                self._drop_if_lent(slot)
+            elif at_once and slot.state is not State.EMPTY:
+                self.kill(slot, "close", now)
+            elif slot.state is State.STARTING and not slot.fault:
+                self._stop(slot, "close", self._rules.kill_timeout, now)
+            else:
+                self.released(slot, now)
+
+    def _living(self) -> int:
+        own = self.slots[: self._rules.size]
+        return sum(s.state not in (State.EMPTY, State.DEAD) and s.ending != "idle" for s in own)
+
+    def _spawn(self, slot: Slot, now: float) -> None:
+        slot.budget = self._rules.max_tasks_per_worker
+        self._enter(slot, State.STARTING, now)
+        self._set_deadline(slot, self._rules.start_timeout, now)
+        self._port.spawn(slot)
+
+    def _stop(self, slot: Slot, reason: events.ExitReason, grace: float, now: float) -> None:
+        slot.ending = reason
+        self._enter(slot, State.STOPPING, now)
+        self._set_deadline(slot, grace, now)
+        self._port.stop(slot)
+
+    def _vacate(self, slot: Slot, replaces: str | None, now: float) -> None:
+        if slot.proven and slot.ending:
+            slot.crashes = 0
+        slot.replaces = replaces
+        slot.pid = slot.ending = slot.fault = None
+        slot.killed = slot.proven = slot.displaced = False
+        slot.aside, slot.dropped = None, []
+        self._enter(slot, State.EMPTY, now)
+
+    def _enter(self, slot: Slot, state: State, now: float) -> None:
+        self.counts[slot.state] -= 1
+        self.counts[state] += 1
+        slot.state, slot.since, slot.deadline = state, now, NEVER
+        self.free.pop(slot, None)
+        self.dead.pop(slot, None)
+        if state is State.DEAD:
+            self.dead[slot] = None
+
+    def _set_deadline(self, slot: Slot, seconds: float, now: float) -> None:
+        slot.deadline, slot.deadline_set = now + seconds, now
+        self._outbox.wake(slot.deadline)

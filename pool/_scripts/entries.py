@@ -1,0 +1,234 @@
+"""The objects of a script that workers keep copies of, and the tokens that name them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import operator
+import os
+import sys
+import threading
+import types
+import weakref
+from collections import OrderedDict
+from types import CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from .._pickling.by_value import ByValue, modules_registered_by_value
+from .._pickling.generators import imported, reduce_own_generator
+from .._pickling.members import ABSENT
+from .._pickling.reducers import MAIN_NAMES, Reducers
+from .bytecode import Uses
+from .modules import Modules, Source
+from .script import Script, find_script
+from .store import MAIN, Record, copy_of
+
+if TYPE_CHECKING:
+    from .store import Home
+
+CACHE_WRAPPER = type(functools.lru_cache(int))
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # Bits of a class's `__flags__`.
+_MAX_KEPT = 256
+
+# Random, since a worker can have a pool of its own.
+new_number = itertools.count(int.from_bytes(os.urandom(3)) << 38 | 2).__next__
+
+# Classes and functions keep their tokens for life, so that results can refer to them.
+lent: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_class_tokens: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+
+
+class Form(enum.Enum):
+    """How an object crosses, and so how a change to it does."""
+
+    NAMESPACE = enum.auto()  # Globals. Each crosses when a task reads it.
+    MEMBERS = enum.auto()  # A function, a class, or a container with a part that cannot cross.
+    CONTENTS = enum.auto()  # A container or plain instance, which a worker refills in place.
+    WHOLE = enum.auto()  # Anything else. After a change it is a new entry.
+
+
+class Entry:
+    """One object, as it was at the last look. It is held here, so its id cannot be reused."""
+
+    form: Form | None = None
+    record: Record | None = None
+    version = 0
+    looked = -1.0
+    fixed = False  # It cannot change, so it needs no second look.
+    is_generator = False
+    parts: list[Any] | None = None  # What it held directly, if nothing else in it can change.
+    shape: object = None  # For MEMBERS: its keys, and whatever else its record was made from.
+    scope: Scope | None = None  # The globals that a function reads, or that define a class.
+    uses: Uses | None = None
+    cache_generation = 0
+    cache_inputs: tuple[object, int] | None = None
+
+    def __init__(self, obj: Any, home: Home | None, token: int | None = None) -> None:
+        self.obj = obj
+        self.home = home
+        self.token = token or new_number()
+        self.children: list[Entry] = []
+        self.volatile: list[Entry] = []  # Its children that may get successors.
+        self.mentions: list[str] = []  # Globals that it may look up by name.
+
+    def publish(self, record: Record) -> None:
+        if self.record is None or vars(record) != vars(self.record):
+            self.record, self.version = record, new_number()
+
+
+class Variable:
+    """A global, from one assignment to the next."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.number = new_number()
+        self.entry: Entry | None = None
+
+
+class Scope(Entry):
+    """The globals of code that crosses by value."""
+
+    form = Form.NAMESPACE
+    fixed = True
+    is_used_as_module = False  # So a task may read any of its names.
+
+    def __init__(self, namespace: dict[str, Any], is_main: bool) -> None:
+        super().__init__(namespace, None, MAIN if is_main else None)
+        self.variables: dict[str, Variable] = {}
+        self.names_seen: set[str] = set()
+
+    def variable(self, name: str, values: dict[str, Any]) -> Variable:
+        value = values.get(name, ABSENT)
+        if type(value) is _LAZY_IMPORT:
+            value = value.resolve()
+        if (variable := self.variables.get(name)) is None or variable.value is not value:
+            variable = self.variables[name] = Variable(value)
+            self.names_seen.add(name)
+        return variable
+
+    @functools.cached_property
+    def source(self) -> Source:
+        script = find_script() if self.token == MAIN else None
+        return Source(self.obj, script.code if script else None)
+
+
+class Entries(Reducers):
+    """One pool's entries. An entry lasts while a call, a variable or another entry needs it.
+
+    As reducers, it turns what a worker cannot import into tokens. That is safe from any thread.
+    """
+
+    def __init__(self, script: Script | None) -> None:
+        super().__init__()
+        self.script = script  # If workers run its top level.
+        self.modules = Modules(modules_registered_by_value())
+        self.by_value = ByValue()
+        self.by_id: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+        self.scopes: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()
+        self.met = _Met()
+        self._lambdas: weakref.WeakValueDictionary[object, Entry] = weakref.WeakValueDictionary()
+        self._kept: OrderedDict[Entry, None] = OrderedDict()
+        self._lock = threading.RLock()
+        self._main = self.main_scope()
+
+    def reduce(self, obj: Any) -> Any:
+        if self.is_definition(obj):
+            entry = self.entry_of(obj)
+            self.met.entries.append(entry)
+            return copy_of, (entry.token,)
+        return self.reduce_value(obj)
+
+    def reduce_value(self, obj: Any) -> Any:
+        if type(obj) is FunctionType or (isinstance(obj, type) and obj.__module__ != "builtins"):
+            return NotImplemented
+        if isinstance(obj, ModuleType) and obj.__name__ in sys.modules:
+            return imported, (obj.__name__,)
+        return reduce_own_generator(obj) or self.by_value.reduce(obj)
+
+    def is_definition(self, obj: Any) -> bool:
+        """Whether it is code that a worker cannot import."""
+        kind = type(obj)
+        if kind is FunctionType or kind is CACHE_WRAPPER:
+            return not self.modules.by_reference(obj)
+        if issubclass(kind, type):
+            made_in_python = obj.__flags__ & _HEAP_TYPE and not obj.__flags__ & _IMMUTABLE_TYPE
+            return bool(made_in_python) and not self.modules.by_reference(obj)
+        return kind is ModuleType and not self.modules.is_importable(obj.__name__)
+
+    def entry_of(self, obj: Any, home: Home | None = None) -> Entry:
+        if (entry := self.by_id.get(id(obj))) is not None:
+            return entry
+        with self._lock:
+            if type(obj) is ModuleType and self.is_definition(obj):
+                scope = self.scope_of(vars(obj))
+                scope.is_used_as_module = True
+                return scope
+            if home is None and _is_plain_lambda(obj):
+                # It is a new function each time that its line runs, yet always the same.
+                key = id(obj.__code__), id(obj.__globals__)
+                if (entry := self._lambdas.get(key)) is None or not _is_plain_lambda(entry.obj):
+                    entry = self._lambdas[key] = self._add(obj, None)
+                return entry
+            return self.by_id.get(id(obj)) or self._add(obj, home)
+
+    def _add(self, obj: Any, home: Home | None) -> Entry:
+        is_class = issubclass(type(obj), type)
+        token = _class_tokens.setdefault(obj, new_number()) if is_class else None
+        entry = self.by_id[id(obj)] = Entry(obj, home, token)
+        if is_class or type(obj) is FunctionType:
+            lent[entry.token] = obj
+        return entry
+
+    def replace(self, entry: Entry) -> Entry:
+        new = self.by_id[id(entry.obj)] = Entry(entry.obj, None)
+        new.form, new.is_generator = entry.form, entry.is_generator
+        return new
+
+    def keep(self, entry: Entry) -> None:
+        """Spare later calls from sending it again. A closure may hold much, so is not kept."""
+        obj = entry.obj
+        local = "<" in getattr(obj, "__qualname__", "")
+        is_closure = local and type(obj) is FunctionType and not _is_plain_lambda(obj)
+        if is_closure and id(obj) not in map(id, list(self._main.obj.values())):
+            self.keep(self.entry_of(obj.__code__))
+            return
+        self._kept[entry] = None
+        self._kept.move_to_end(entry)
+        if len(self._kept) > _MAX_KEPT:
+            self._kept.popitem(last=False)
+
+    def main_scope(self) -> Scope:
+        self._main = self.scope_of(vars(sys.modules["__main__"]))
+        return self._main
+
+    def scope_of(self, namespace: dict[str, Any], code: CodeType | None = None) -> Scope:
+        if (scope := self.scopes.get(id(namespace))) is None:
+            # In a child of multiprocessing, the script's functions have globals of their own.
+            is_main = namespace is vars(sys.modules["__main__"]) or (
+                namespace.get("__name__") in MAIN_NAMES
+                and code is not None
+                and code.co_filename == namespace.get("__file__")
+            )
+            scope = self.scopes[id(namespace)] = Scope(namespace, is_main)
+        return scope
+
+
+def are_same(parts: list[Any] | None, others: list[Any] | None) -> bool:
+    if parts is None or others is None or len(parts) != len(others):
+        return False
+    return all(map(operator.is_, parts, others))
+
+
+class _Met(threading.local):
+    """The entries that this thread's pickling has referred to."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+
+
+def _is_plain_lambda(fn: Any) -> bool:
+    if type(fn) is not FunctionType or "<" not in fn.__qualname__:
+        return False
+    return not (fn.__closure__ or fn.__defaults__ or fn.__kwdefaults__ or fn.__dict__)

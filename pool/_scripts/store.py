@@ -1,0 +1,466 @@
+"""A worker's copies of the script's functions, classes and variables.
+
+The pool describes each object in a record, and names it by a token. An object is built when it is
+first needed, and from then on changed in place where it can be, so that it keeps its identity.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from _thread import RLock, allocate_lock
+from io import BytesIO
+from types import CellType, FunctionType, ModuleType
+
+from .._errors import SerializationError, safe_str
+from .._pickling.generators import branch, imported
+from .._pickling.members import ABSENT, fingerprint, kind_of, members_of, set_member
+from .._pickling.reducers import Reducers
+from .._transport.codec import loads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, MutableMapping
+    from pickle import Unpickler
+    from typing import Any
+
+    # The token of a namespace, then the keys that lead from its top level to an object.
+    Home = tuple[Any, ...]
+    # A token, or a tuple around a number or a string. None stands for no value.
+    Member = int | tuple[object] | None
+else:
+    from _pickle import Unpickler
+
+MAIN = 1  # The token of the script's namespace.
+CACHE_GENERATION = "cache generation"  # As a member: a change of it empties an `lru_cache`.
+_WORTH_FREEING = 1 << 16
+
+
+class Record:
+    """One version of an object. Fields that do not apply keep their defaults."""
+
+    make: bytes | None = None  # A pickle of a callable and its arguments, which give the object.
+    error: str | None = None  # Why there is no `make`.
+    contents: bytes | None = None  # A pickle of all that a dict, list, set or instance holds.
+    members: dict[Any, Member] | None = None  # The parts of a function or class, one by one.
+    # Where the worker's own run of the top level may have left the same object, and its kind.
+    home: Home | None = None
+    kind = ""
+    prefer_own = False  # Use that object even if it differs, and bring it up to date.
+    digest: bytes | None = None  # If that object has this fingerprint, it is up to date.
+    digest_tokens: list[int] | None = None
+
+    def __init__(self, token: int, **fields: Any) -> None:
+        self.token = token
+        vars(self).update(fields)
+
+
+class CannotCross(Exception):
+    """Its text says why an object could not be given to this worker."""
+
+
+class _Circular(Exception):
+    """An object is needed for its own construction."""
+
+
+class _Unavailable:
+    """Stands in for a class attribute that could not cross."""
+
+    def __init__(self, name: str, message: str) -> None:
+        self._name, self._message = name, message
+
+    def __get__(self, *_: object) -> None:
+        raise NameError(self._message, name=self._name)
+
+
+class Store:
+    def __init__(self) -> None:
+        self.reducers = Reducers()
+        self.has_main = False
+        self.pending: list[bytes] = []
+        self.pinned: set[tuple[int, Any]] = set()  # What the initializer assigned.
+        self.unavailable: dict[str, str] = {}  # By a variable's name, why it is missing.
+        self.top_level: dict[str, Any] = {}  # The script's globals, as its top level left them.
+        self.set_up_names: set[str] = set()
+        self.objects: dict[int, Any] = {}
+        self._lock = RLock()
+        self._records: dict[int, Record] = {}
+        self._copy_numbers: dict[int, int] = {}
+        self._members: dict[int, dict[Any, Member]] = {}  # As last applied.
+        self._bound: dict[tuple[int, str], int] = {}  # The id of what each global was last given.
+        self._own: set[int] = set()  # Ids of the top level's objects that stand for a token.
+        self._building: set[int] = set()
+        self._retries: list[Callable[[], object]] = []
+        self._lent: MutableMapping[int, Any] = {}
+
+    def clear(self) -> None:
+        """At exit, so that files which only the store holds are closed."""
+        vars(self).update(vars(Store()))
+
+    def apply_pending(self) -> None:
+        """A frame stays listed while it is applied, so that other threads wait for it."""
+        with self._lock:
+            if type(self._lent) is dict:
+                import weakref
+
+                self.reducers.borrowed = weakref.WeakKeyDictionary()
+                self._lent = weakref.WeakValueDictionary()
+            while self.pending:
+                try:
+                    self._apply(*loads(self.pending[0]))
+                finally:
+                    del self.pending[0]
+
+    def _apply(
+        self,
+        dropped: list[int],
+        records: list[Record],
+        copy_numbers: dict[int, int],
+        variables: list[tuple[int, str, Member, bool, bool]],
+    ) -> None:
+        for token in dropped:
+            self._drop(token)
+        self._records.update((record.token, record) for record in records)
+        self._copy_numbers.update(copy_numbers)
+        for record in [record for record in records if record.token in self.objects]:
+            try:
+                self._fill(record, self.objects[record.token])
+            except Exception as error:
+                self._withdraw(record.token, _reason(error))
+        for scope, name, member, unless_assigned, may_keep_own in variables:
+            try:
+                module = self.get(scope)
+            except CannotCross:
+                continue  # Each task that needs the namespace meets this again.
+            names = vars(module)
+            own = self.top_level.get(name, ABSENT) if scope == MAIN else ABSENT
+            last_sent = self._bound.get((scope, name), id(own))
+            if not (unless_assigned and id(names.get(name, ABSENT)) != last_sent):
+                self._set(scope, module, name, member, may_keep_own)
+                self._bound[scope, name] = id(names.get(name, ABSENT))
+        self._retry()
+
+    def _drop(self, token: int) -> None:
+        record = self._records.get(token)
+        if record and len(record.contents or record.make or b"") >= _WORTH_FREEING:
+            self._withdraw(token, None)
+        tables: list[dict[int, Any]]
+        tables = [self._records, self.objects, self._members, self._copy_numbers]
+        for table in tables:
+            table.pop(token, None)
+        if record and record.kind == "namespace":
+            self._bound = {key: value for key, value in self._bound.items() if key[0] != token}
+
+    def _withdraw(self, token: int, reason: str | None) -> None:
+        """Take an object out of every namespace that has it."""
+        obj = self.objects.pop(token, ABSENT)
+        for module in self._namespaces().values():
+            for name in [name for name, value in vars(module).items() if value is obj]:
+                if module is sys.modules["__main__"] and (MAIN, name) in self.pinned:
+                    continue
+                del vars(module)[name]
+                if self.top_level.get(name) is obj:
+                    del self.top_level[name]
+                if reason:
+                    self.unavailable[name] = describe_unavailable(repr(name), reason)
+
+    def _namespaces(self) -> dict[int, ModuleType]:
+        modules = {t: obj for t, obj in self.objects.items() if type(obj) is ModuleType}
+        return {t: module for t, module in modules.items() if self._records[t].kind == "namespace"}
+
+    def owners(self) -> dict[int, Any]:
+        """The namespaces and classes whose names follow the parent's, by token."""
+        classes = {token: obj for token, obj in self._lent.items() if isinstance(obj, type)}
+        return {**self._namespaces(), **classes}
+
+    def get(self, token: int) -> Any:
+        with self._lock:
+            if (obj := self.objects.get(token, ABSENT)) is ABSENT:
+                if token in self._building:
+                    raise _Circular
+                obj = self._build(self._records[token])
+            return obj
+
+    def get_whole(self, token: int) -> Any:
+        """As `get`, from outside the store."""
+        with self._lock:
+            obj = self.get(token)
+            if self._retries and not self._building:
+                self._retry()
+            return obj
+
+    def _retry(self) -> None:
+        """Parts that failed may have needed an object or a global that came after them."""
+        while self._retries:
+            self._retries.pop(0)()
+
+    def _build(self, record: Record) -> Any:
+        own = self._own_object(record)
+        try:
+            return self._build_from(record, own)
+        except (CannotCross, _Circular):
+            raise
+        except Exception:
+            if own is ABSENT or record.members is not None:
+                raise
+            # Some values can be pickled but not unpickled.
+            self.objects[record.token] = own
+            return own
+
+    def _build_from(self, record: Record, own: Any) -> Any:
+        token = record.token
+        self._building.add(token)
+        try:
+            obj = self._lent.get(token, ABSENT)
+            up_to_date = obj is ABSENT and own is not ABSENT and self._is_unchanged(record, own)
+            if obj is ABSENT and own is not ABSENT and (up_to_date or record.prefer_own):
+                obj = own
+                self._own.add(id(own))
+            elif obj is ABSENT:
+                obj = self._make(record)
+        finally:
+            self._building.remove(token)
+        self.objects[token] = obj
+        if record.members is not None and (type(obj) is FunctionType or isinstance(obj, type)):
+            self.reducers.borrowed[obj], self._lent[token] = token, obj
+        try:
+            if not up_to_date:
+                self._fill(record, obj)
+        except _Circular:
+            self._retries.append(lambda: self._fill(record, obj))
+        except BaseException:
+            del self.objects[token]
+            self._members.pop(token, None)
+            self._own.discard(id(obj))
+            raise
+        return obj
+
+    def _make(self, record: Record) -> Any:
+        if record.make is None:
+            raise CannotCross(record.error)
+        make, *args = self._load(record.make)
+        obj = make(*args)
+        if copy := self._copy_numbers.get(record.token):
+            branch(obj, copy)
+        return obj
+
+    def _own_object(self, record: Record) -> Any:
+        """What this worker's top level has left in the same place, if it is of the same kind."""
+        if record.home is None:
+            return ABSENT
+        self.get(record.home[0])
+        own: Any = self.top_level
+        try:
+            for key in record.home[1:]:
+                own = members_of(own)[key]
+        except (KeyError, TypeError):
+            return ABSENT
+        return own if kind_of(own) == record.kind and id(own) not in self._own else ABSENT
+
+    def _is_unchanged(self, record: Record, own: Any) -> bool:
+        if record.digest is None or record.digest_tokens is None:
+            return record.digest is not None and fingerprint(own, None) == record.digest
+        if record.prefer_own:
+            self.objects[record.token] = own  # Its parts may lead back to it.
+        try:
+            tokens = {id(self.get(token)): token for token in record.digest_tokens}
+        except _Circular:
+            return False
+        finally:
+            self.objects.pop(record.token, None)
+        return fingerprint(own, lambda part: tokens.get(id(part))) == record.digest
+
+    def _load(self, data: bytes) -> Any:
+        return _Unpickler(BytesIO(data)).load()
+
+    def _fill(self, record: Record, obj: Any) -> None:
+        if record.contents is not None:
+            self._members.pop(record.token, None)
+            contents = self._load(record.contents)
+            target = obj if type(obj) in (dict, list, set) else vars(obj)
+            target.clear()
+            (target.extend if type(obj) is list else target.update)(contents)
+        elif record.members is not None:
+            # A container that has not been sent in parts before has only parts to replace.
+            stale = members_of(obj) if record.kind in ("dict", "list") else {}
+            old = self._members.get(record.token) or dict.fromkeys(stale)
+            self._members[record.token] = new = record.members
+            for key, member in new.items():
+                if key not in old or not _is_same(member, old[key]):
+                    self._set(record.token, obj, key, member)
+            for key in old.keys() - new.keys():
+                self._set(record.token, obj, key, None)
+        elif record.error and record.home is None:
+            raise CannotCross(record.error)
+
+    def _set(
+        self,
+        owner: int,
+        obj: Any,
+        key: Any,
+        member: Member,
+        may_keep_own: bool = False,
+        retry: bool = True,
+    ) -> None:
+        if (owner, key) in self.pinned:
+            return
+        if key == CACHE_GENERATION:
+            if member != (0,):
+                obj.cache_clear()
+            return
+        named = isinstance(obj, type | ModuleType)
+        try:
+            value = ABSENT if member is None else member[0] if type(member) is tuple else None
+            if type(member) is int:
+                value = self.get(member)
+        except Exception as error:
+            if not named:
+                raise
+            if may_keep_own and key in vars(obj):
+                return
+            name = key if type(obj) is ModuleType else f"{obj.__qualname__}.{key}"
+            message = self.unavailable[name] = describe_unavailable(repr(name), _reason(error))
+            value = ABSENT if type(obj) is ModuleType else _Unavailable(name, message)
+            if retry:
+                self._retries.append(lambda: self._set(owner, obj, key, member, retry=False))
+        else:
+            self.unavailable.pop(key, None)
+        set_member(obj, key, value)
+
+
+def _is_same(one: Member, other: Member) -> bool:
+    """`==` alone would take 1 for 1.0 or True."""
+    return one == other and (type(one) is not tuple or repr(one) == repr(other))
+
+
+def _reason(error: BaseException) -> str:
+    return str(error) if type(error) is CannotCross else failure_text(error)
+
+
+def failure_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {safe_str(error).rstrip('.')}"
+
+
+def describe_unavailable(what: str, reason: str) -> str:
+    return (
+        f"The task's global {what} cannot cross to a worker: {reason}. Assign it in the pool's "
+        "initializer, or once at the top of a script that uses the pool under "
+        '`if __name__ == "__main__":`, so that each worker makes its own.'
+    )
+
+
+def unavailable_error(message: str) -> SerializationError:
+    return SerializationError(message, part="callable")
+
+
+store = Store()
+
+
+class _Unpickler(Unpickler):
+    def persistent_load(self, token: int) -> Any:
+        return store.get(token) if token > 0 else vars(store.get(-token))
+
+
+# What records and tasks call as they are unpickled
+
+
+def copy_of(token: int) -> Any:
+    return store.get_whole(token)
+
+
+def itself(value: Any) -> Any:
+    return value
+
+
+def load_code(version: tuple[int, int], data: bytes) -> Any:
+    if version != sys.version_info[:2]:
+        raise ImportError(
+            "lambdas, closures and __main__ code need the same Python on both sides, but they "
+            "come from {}.{} and this is {}.{}".format(*version, *sys.version_info[:2])
+        )
+    return marshal.loads(data)
+
+
+def make_namespace(names: dict[str, Any]) -> ModuleType:
+    module = ModuleType(str(names.get("__name__")))
+    vars(module).update(names)
+    return module
+
+
+def make_empty(kind: Any) -> Any:
+    return kind.__new__(kind)
+
+
+def set_state(obj: object, state: Any) -> None:
+    attributes, slots = state if type(state) is tuple else (state, {})
+    if attributes:
+        vars(obj).update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(obj, name, value)
+
+
+def make_lock(reentrant: bool) -> object:
+    return RLock() if reentrant else allocate_lock()
+
+
+def thaw(data: bytes, buffers: list[Any]) -> Any:
+    return loads(data, buffers=buffers)
+
+
+class InheritedFd:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    def detach(self) -> int:
+        return os.dup(self._fd)  # Several objects may each close theirs.
+
+
+def make_function(code: Any, place: int | str, names: dict[str, Any], annotations: bytes) -> Any:
+    """`place` is the token of its namespace, or the name of its module."""
+    module = store.get(place) if isinstance(place, int) else imported(place)
+    fn = FunctionType(code, vars(module), None, None, tuple(CellType() for _ in code.co_freevars))
+    for name, value in names.items():
+        setattr(fn, name, value)
+    if annotations:
+
+        def annotate() -> None:
+            try:
+                fn.__annotations__ = store._load(annotations)
+            except Exception:
+                return  # The function runs without them.
+
+        # Later, since they may name the class that the function belongs to.
+        store._retries.append(annotate)
+    return fn
+
+
+def make_cache(fn: Any, parameters: dict[str, Any]) -> Any:
+    import functools
+
+    return functools.lru_cache(**parameters)(fn)
+
+
+def make_class(
+    make: Any, args: Any, related: list[type], registered: list[type], attributes: dict[str, Any]
+) -> type:
+    """Makes an empty class. The script's own hooks have seen the real one, so they are not run."""
+    hooks = [
+        (owner, name, vars(owner)[name])
+        for owner in related
+        if owner in store.reducers.borrowed
+        for name in (("__new__", "__init__") if issubclass(owner, type) else ("__init_subclass__",))
+        if name in vars(owner)
+    ]
+    for owner, name, _ in hooks:
+        type.__delattr__(owner, name)
+    try:
+        cls = make(*args)
+    finally:
+        for owner, name, hook in hooks:
+            type.__setattr__(owner, name, hook)
+    for subclass in registered:
+        cls.register(subclass)
+    for name, values in attributes.items():
+        vars(cls[name]).update(values)
+    return cls  # type: ignore[no-any-return]

@@ -1,0 +1,134 @@
+"""Makes the record of a value that is data, and notices when the value has changed."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from typing import Any
+
+from .._pickling.members import ATOMS, fingerprint, is_lock, kind_of
+from .entries import Entry, Form, are_same
+from .look import Look, is_immutable
+from .store import Record, failure_text, itself, make_empty
+
+_CONTAINERS = (dict, list, set)
+_TRIES = 3
+
+
+def update_value(look: Look, entry: Entry) -> Entry:
+    """If a part cannot cross, this may change the entry's form to MEMBERS instead."""
+    obj, old, parts = entry.obj, entry.record, _parts(entry)
+    if are_same(parts, entry.parts):
+        return entry
+    if entry.form is Form.WHOLE:
+        look.in_progress.add(entry)
+    record, children, immutable = _describe(look, entry, parts)
+    look.in_progress.discard(entry)
+    if record.error and entry.form is Form.CONTENTS and _is_the_scripts_own(look, obj):
+        entry.form, entry.parts = Form.MEMBERS, None
+        return entry
+    if old is not None and (record.make, record.contents) == (old.make, old.contents):
+        return entry
+    if old is not None and entry.form is Form.WHOLE:
+        entry = look.entries.replace(entry)
+        entry.looked, record.token = look.now, entry.token
+    entry.children, entry.parts = children, parts if immutable else None
+    entry.fixed = entry.form is Form.WHOLE and immutable and _is_constant(obj)
+    if entry.home is not None and not (record.error and _needs_its_parent(obj)):
+        _offer_own(look, entry, record, first=old is None)
+    entry.publish(record)
+    return entry
+
+
+def _parts(entry: Entry) -> list[Any] | None:
+    obj = entry.obj
+    if entry.form is Form.WHOLE:
+        return None
+    if type(obj) in (list, set):
+        return list(obj)
+    mapping = obj if type(obj) is dict else vars(obj)
+    return [*mapping, *mapping.values()]
+
+
+def _are_atoms(parts: list[Any] | None) -> bool:
+    return parts is not None and ATOMS.issuperset(map(type, parts))
+
+
+def _has_no_state(obj: object) -> bool:
+    """No state that a worker could use, so a new one does as well as a copy."""
+    return type(obj) in (object, threading.local) or is_lock(obj) or kind_of(obj) == "SystemRandom"
+
+
+def _is_constant(obj: object) -> bool:
+    return is_immutable(type(obj)) or _has_no_state(obj)
+
+
+def _describe(look: Look, entry: Entry, parts: Any) -> tuple[Record, list[Entry], bool]:
+    obj, kind, token = entry.obj, type(entry.obj), entry.token
+    if _has_no_state(obj) and not is_lock(obj):
+        entry.is_generator = False
+        return Record(token, make=pickle.dumps((kind,), 5)), [], True
+    for _ in range(_TRIES):
+        children: list[Entry] = []
+        try:
+            if entry.form is Form.WHOLE:
+                make, immutable = look.dump((itself, obj), entry, children)
+                return Record(token, make=make), children, immutable
+            make, _ = look.dump((make_empty, kind), entry, children)
+            contents = obj.copy() if kind in _CONTAINERS else dict(obj.__getstate__() or {})
+            if kind in _CONTAINERS and _are_atoms(parts):
+                data, immutable = pickle.dumps(contents, 5), True
+            else:
+                data, immutable = look.dump(contents, entry, children)
+            return Record(token, make=make, contents=data), children, immutable
+        except Exception as error:
+            reason = failure_text(error)
+            # An executor looks from its own thread, while the program may be changing the value.
+            if "during iteration" not in reason:
+                break
+    return Record(token, error=reason), [], False
+
+
+def _is_the_scripts_own(look: Look, obj: object) -> bool:
+    """Such a container may hold settings beside a connection, and they must still cross."""
+    return type(obj) in (dict, list) or look.entries.is_definition(type(obj))
+
+
+def _needs_its_parent(obj: object) -> bool:
+    """A worker's own queue or shared value would be cut off from the one that the program uses."""
+    return type(obj).__module__.startswith("multiprocessing.") and "Lock" not in kind_of(obj)
+
+
+def _offer_own(look: Look, entry: Entry, record: Record, first: bool) -> None:
+    """Let a worker keep the object that its top level made, so that nothing is lost in a copy."""
+    obj = entry.obj
+    record.home, record.kind = entry.home, kind_of(obj)
+    # Only a global is sure to be the counterpart of the worker's, and so safe to refill.
+    refill = entry.form is Form.CONTENTS and len(entry.home or ()) == 2
+    record.prefer_own = bool(record.error or refill or _has_no_state(obj))
+    if record.error:
+        entry.children, entry.fixed = look.definitions_in([obj]), True
+    elif first and type(obj) in _CONTAINERS and _are_atoms(entry.parts):
+        record.digest = fingerprint(obj, None)
+    elif first and not _has_no_state(obj):
+        _add_digest(look, entry, record)
+
+
+def _add_digest(look: Look, entry: Entry, record: Record) -> None:
+    named: dict[int, Entry] = {}
+    tracked = dict(look.entries.by_id)
+
+    def token_of(part: object) -> int | None:
+        if (child := tracked.get(id(part))) is None or child.form is None:
+            return None
+        if is_immutable(type(part)) and child.form is Form.WHOLE:
+            return None
+        if child.home is not None or id(part) in look.imported:
+            return named.setdefault(child.token, child).token
+        if not (child.fixed or look.entries.is_definition(part)):
+            raise ValueError("The worker's own value would not follow changes to this part")
+        return None
+
+    record.digest = fingerprint(entry.obj, token_of)
+    record.digest_tokens = list(named)
+    entry.children += named.values()

@@ -1,0 +1,126 @@
+"""Frames between the pool and a worker. No I/O: the decoder is fed bytes and gives frames."""
+
+from __future__ import annotations
+
+from struct import Struct
+
+# Pool to worker, on the task channel.
+CONFIG = 1
+CALL = 2
+CALL_KEYWORDS = 3
+CHUNK = 4
+STREAM = 5  # The last of the kinds of task.
+SETTINGS = 6
+SYS_PATH = 7
+STOP = 8
+VARIABLES = 9  # Code and values of the script, for the tasks that follow.
+DIRECTORY = 15  # The body is the working directory of the callers whose tasks follow.
+
+# Pool to worker, on the control channel, which a helper thread reads.
+CANCEL = 10
+PROBE = 11  # Answered by STATUS.
+STACKS = 12  # Answered by STACKS. The id names the request.
+CREDIT = 13  # a: how much of a stream's window the reader has freed.
+TRIM = 14
+
+# Worker to pool.
+READY = 20
+START_FAILED = 21
+RESULT = 22  # a: monotonic time of the end, b: run time, c: CPU time.
+ERROR = 23  # As RESULT.
+ITEM = 24  # a: how much of the stream's window the item takes.
+STATUS = 25  # a: run time so far, or OFF_CLOCK. The body is the stack.
+RECORD = 26
+EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
+
+IN_MAILBOX = 255  # In place of a frame's count of descriptors.
+OFF_CLOCK = -1.0
+MAX_CONCURRENCY = 1024  # The most tickets that can be unread.
+
+# How far a stream may run ahead of its reader: 128 small items, or 1 MiB of larger ones.
+STREAM_WINDOW = 1 << 20
+ITEM_COST = STREAM_WINDOW // 128
+BUFFER_COST = STREAM_WINDOW // 16  # At the least: each shared buffer takes a descriptor.
+
+# A task's id, and the time after which it must not start. Whoever reads a ticket owns the task.
+TICKET = Struct("<qd")
+
+# Length, masked length, kind, descriptors sent beside the frame, task id, and a, b, c.
+_HEADER = Struct("<QQBBqddd")
+# The length under another mask, which shows a body that was cut short or had bytes put into it.
+# A short frame has none: every system writes 512 bytes to a pipe whole.
+_TRAILER = Struct("<Q")
+_MASK = 0x9E3779B97F4A7C15
+_END_MASK = 0xC2B2AE3D27D4EB4F
+_SIZE = _HEADER.size
+_SHORT = 512 - _SIZE
+_pack = _HEADER.pack
+_unpack = _HEADER.unpack_from
+
+Frame = tuple[int, int, int, float, float, float, bytes]
+
+
+class WireError(Exception):
+    """The bytes on a channel are not what the other side's runtime would write."""
+
+
+def frame(
+    kind: int,
+    task_id: int = 0,
+    body: bytes = b"",
+    fds: int = 0,
+    a: float = 0.0,
+    b: float = 0.0,
+    c: float = 0.0,
+) -> bytes:
+    length = len(body)
+    header = _pack(length, length ^ _MASK, kind, fds, task_id, a, b, c)
+    if length <= _SHORT:
+        return header + body
+    return b"".join((header, body, _TRAILER.pack(length ^ _END_MASK)))
+
+
+class Decoder:
+    """Holds only bytes that have arrived, so a bad length cannot cause a large allocation."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._missing = 0
+        self.garbled = False
+
+    @property
+    def mid_frame(self) -> bool:
+        return bool(self._pieces)
+
+    def feed(self, data: bytes) -> list[Frame]:
+        """Return the frames that `data` completes. After a bad one, set `garbled` for good."""
+        frames: list[Frame] = []
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return frames
+            data = b"".join(self._pieces)
+            self._pieces.clear()
+        if self.garbled:
+            return frames
+        start, size = 0, len(data)
+        while (end := start + _SIZE) <= size:
+            length, masked, kind, fds, task_id, a, b, c = _unpack(data, start)
+            if length ^ masked != _MASK:
+                self.garbled = True
+                return frames
+            stop = end = end + length
+            if length > _SHORT:
+                end += _TRAILER.size
+            if end > size:
+                break
+            if end > stop and _TRAILER.unpack_from(data, stop)[0] ^ length != _END_MASK:
+                self.garbled = True
+                return frames
+            frames.append((kind, fds, task_id, a, b, c, data[start + _SIZE : stop]))
+            start = end
+        if start < size:
+            self._pieces.append(data[start:])
+            self._missing = end - size
+        return frames
