@@ -7,7 +7,7 @@ DURATION ?= 600
 # A strict editable install links each file, so it is redone when the list of files changes.
 SOURCES := $(shell find pool telemetry -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo test lint docs read bench soak clean
 .PRECIOUS: $(VENV)/installed-%-$(SOURCES)
 
 demo: $(VENV)/installed-demo-$(SOURCES)
@@ -22,6 +22,15 @@ lint: $(VENV)/installed-dev-$(SOURCES)
 	$(BIN)/mypy --strict -p glasspool
 	$(BIN)/mypy --strict dashboards
 	$(BIN)/mypy --strict examples
+
+# The reference's signatures are formatted by the ruff on PATH.
+MKDOCS := PATH="$(abspath $(BIN)):$$PATH" mkdocs
+
+docs: $(VENV)/installed-docs-$(SOURCES)
+	$(MKDOCS) build
+
+read: $(VENV)/installed-docs-$(SOURCES)
+	$(MKDOCS) serve
 
 bench: $(VENV)/installed-bench-$(SOURCES)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -39,7 +39,7 @@ jobs:
           init-shell: none
 
       - if: runner.os == 'Linux'
-        name: All tests, and the linters
+        name: All tests, the linters and the manual
         run: PATH="$PATH:$RUNNER_TEMP/micromamba-bin" .ci/run
 
       # Without CI set, a test that needs Prometheus, Chromium or the like is skipped, not failed.
