@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from .._in_worker import process
-from .._worker.imports import after_import
+from .._platform.import_hooks import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

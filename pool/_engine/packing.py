@@ -12,11 +12,11 @@ from typing import Any
 
 from .._errors import SerializationError
 from .._in_worker import note_arguments_loaded
-from .._pickling.reducers import MAIN_NAMES
+from .._pickling.names import MAIN_NAMES
 from .._scripts.entries import Entries, Entry
 from .._scripts.frozen import Freezer, Frozen
 from .._scripts.initargs import pack_initargs
-from .._scripts.script import find_script
+from .._scripts.script import find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
 from .._scripts.variables import Copies, Key, Needs, Variables
 from .._transport.codec import Packer
@@ -37,6 +37,7 @@ class Caller:
         self.is_executor = is_executor
         self.script = find_script(starting_pool=True)
         self.settings = capture_settings()
+        self.seeds = seeds_of_the_script(self.script)
         self.globals = Globals(vars(sys.modules["__main__"]))
 
 
@@ -96,6 +97,7 @@ class Packing:
             "module_is_file": config.module_is_file,
             "settings": self._settings_for_workers(caller.settings),
             "runs_top_level": bool(script and caller.is_executor and not script.is_a_tool),
+            "seeds": caller.seeds,
             "initializer": None,
             "threaded": config.rules.concurrency > 1,
         }

@@ -15,8 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from .._scripts.store import load_code, make_class
-from .generators import imported
+from .makers import imported, load_code
 from .members import is_small_atom
 
 # dataclasses compares these by identity.
@@ -79,7 +78,7 @@ def _with_slots(cls: type, parts: Any) -> Any:
 
 
 def take_class_apart(cls: type) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A call that makes the class with no members, and the members to give it."""
+    """The arguments that make the class with no members, and the members to give it."""
     # The public route would need the class's module in a registry that the whole program shares.
     parts = cloudpickle.cloudpickle._dynamic_class_reduce(cls)
     make, args, (members, _), *_ = _with_slots(cls, parts)
@@ -96,4 +95,4 @@ def take_class_apart(cls: type) -> tuple[tuple[Any, ...], dict[str, Any]]:
             for name, member in named.items()
         }
     related = [base for base in (*cls.__mro__[1:], *type(cls).__mro__) if base is not object]
-    return (make_class, make, args, related, registered, attributes), members
+    return (make, args, related, registered, attributes), members

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import os
+import pickle
 import sys
 import traceback
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from types import FunctionType, MemberDescriptorType, TracebackType
 from typing import Any, NamedTuple
 
 from .._errors import PoolError, RemoteError, safe_str
-from .._transport.codec import Packer, loads
+from .reducers import Reducers
 
 MAX_STACK = 32_000
 _MAX_FRAMES = 200
@@ -37,27 +39,39 @@ class Report(NamedTuple):
         error: BaseException = RemoteError(self.type_name, self.message, self.stack)
         for data in self.pickles:
             with contextlib.suppress(Exception):
-                if isinstance(candidate := loads(data), BaseException):
+                if isinstance(candidate := pickle.loads(data), BaseException):
                     error = candidate
                     break
         BaseException.with_traceback(error, _traceback(self.frames))
         return error
 
 
-def report(error: BaseException, packer: Packer, *, from_task: bool = True) -> Report:
+class _Pickler(pickle.Pickler):
+    def __init__(self, reducers: Reducers, chains: bool) -> None:
+        self.file, self._reducers, self._chains = io.BytesIO(), reducers, chains
+        super().__init__(self.file, 5)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, BaseException):
+            return reduce_exception(obj, self._chains)
+        return self._reducers.reduce(obj)
+
+
+def report_error(error: BaseException, reducers: Reducers, *, from_task: bool = True) -> Report:
     pickles = []
     if not (from_task and _is_control_flow(error)):
         chained = error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup)
         for chains in (True, False) if chained else (True,):
             with contextlib.suppress(Exception):
-                pickles.append(Packer(False, packer.by_value, chains).pack_inline(error))
+                (pickler := _Pickler(reducers, chains)).dump(error)
+                pickles.append(pickler.file.getvalue())
     return Report(
         type(error).__name__, safe_str(error), format_error(error), _frames(error), pickles
     )
 
 
 def _is_control_flow(error: BaseException) -> bool:
-    """Whether the caller could take it for its own exit or cancellation, or its pool's verdict."""
+    """Whether the caller could take it for its own exit or cancellation, or its pool's error."""
     # Another thread may be half-way through importing it.
     cancelled: Any = getattr(sys.modules.get("concurrent.futures"), "CancelledError", ())
     return not isinstance(error, Exception) or isinstance(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from .makers import imported
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -16,20 +18,23 @@ _MAX_COUNTED = 4096
 _copies: dict[int, tuple[object, int]] = {}
 
 
-def imported(module: str, *attributes: str) -> Any:
-    __import__(module)
-    found = sys.modules[module]
-    for name in attributes:
-        found = getattr(found, name)
-    return found
-
-
 def _loaded(module: str, name: str) -> Any:
     return getattr(sys.modules.get(module), name, None)
 
 
-def module_generators() -> list[Any]:
-    return [found for place in _OF_MODULES.values() if (found := _loaded(*place)) is not None]
+def module_generators() -> dict[str, Any]:
+    """Those of the modules that have been imported, by module."""
+    found = {module: _loaded(module, name) for module, name in _OF_MODULES.values()}
+    return {module: generator for module, generator in found.items() if generator is not None}
+
+
+def state_digest(generator: Any) -> bytes:
+    """Of a module's generator."""
+    import hashlib
+    import pickle
+
+    state = generator.getstate() if hasattr(generator, "getstate") else generator.get_state(False)
+    return hashlib.sha256(pickle.dumps(state, 5)).digest()
 
 
 def reduce_own_generator(obj: object) -> Any:

@@ -9,7 +9,7 @@ import gc
 import sys
 from types import FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 
-from .reducers import MAIN_NAMES, has_a_name
+from .names import MAIN_NAMES, has_a_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -27,14 +27,14 @@ class Uses:
     attribute_writes: set[str] = field(default_factory=set)
     attribute_deletes: set[str] = field(default_factory=set)
     quoted: set[str] = field(default_factory=set)  # In strings that it may evaluate.
-    evaluates: bool = False  # It may read any global, through `eval` or `globals()`.
+    evaluates: bool = False  # It may read any global, as through `eval` or `globals()`.
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def words_in(values: Iterable[object]) -> set[str]:
@@ -44,7 +44,7 @@ def words_in(values: Iterable[object]) -> set[str]:
 @functools.lru_cache(maxsize=4096)
 def uses_of(function: CodeType) -> Uses:
     uses = Uses()
-    for code in _nested(function):
+    for code in nested_code(function):
         for op in dis.get_instructions(code):
             if op.opname in _READS:
                 uses.reads[op.argval] = None
@@ -58,7 +58,9 @@ def uses_of(function: CodeType) -> Uses:
                 uses.attributes.add(op.argval)
         if _EVALUATORS.intersection(code.co_names):
             uses.quoted |= words_in(code.co_consts)
-    uses.evaluates = not _EVALUATORS.isdisjoint(uses.reads.keys() - {"query"})
+    uses.evaluates = not _EVALUATORS.isdisjoint(uses.reads.keys() - {"query"}) or (
+        "modules" in uses.attributes and "__name__" in uses.reads
+    )
     return uses
 
 
@@ -67,7 +69,7 @@ def imports_in(top_level: CodeType) -> Iterator[tuple[str, str, str]]:
 
     A relative module starts with dots. `import *` has "*" for both the name and the attribute.
     """
-    for code in _nested(top_level):
+    for code in nested_code(top_level):
         ops = _instructions(code)
         module = ""
         for at, op in enumerate(ops):

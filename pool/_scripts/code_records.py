@@ -10,18 +10,19 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 from typing import TYPE_CHECKING, Any
 
 from .._pickling.by_value import take_class_apart
+from .._pickling.makers import make_cache, make_empty, make_namespace
 from .._pickling.members import ABSENT, is_small_atom, kind_of, members_of
-from .._pickling.reducers import MAIN_NAMES
-from . import store
+from .._pickling.names import MAIN_NAMES
 from .bytecode import uses_of, words_in
+from .code_makers import make_class, make_function
 from .entries import CACHE_WRAPPER, Entry, Form, Scope, are_same
 from .look import Look
 from .modules import is_standard, submodules
-from .store import CACHE_GENERATION, MAIN, Record, failure_text
+from .record import CACHE_GENERATION, MAIN, Record, failure_text
 from .top_level import make_main
 
 if TYPE_CHECKING:
-    from .store import Member
+    from .record import Member
 
 _FUNCTION_NAMES = ("__name__", "__qualname__", "__module__", "__doc__")
 
@@ -34,7 +35,7 @@ def update_scope(look: Look, scope: Scope) -> None:
         top_level = script and script.for_workers()
         call = make_main, namespace.get("__package__"), top_level, scope.source.set_up_names
     else:
-        call = store.make_namespace, {n: namespace.get(n) for n in ("__name__", "__package__")}
+        call = make_namespace, {n: namespace.get(n) for n in ("__name__", "__package__")}
     scope.publish(Record(scope.token, make=pickle.dumps(call, 5), kind="namespace"))
 
 
@@ -103,9 +104,9 @@ def _tokens(
 def _call_to_make(look: Look, entry: Entry, children: list[Entry]) -> tuple[Any, ...]:
     obj = entry.obj
     if type(obj) is CACHE_WRAPPER:
-        return store.make_cache, obj.__wrapped__, obj.cache_parameters()
+        return make_cache, obj.__wrapped__, obj.cache_parameters()
     if type(obj) is not FunctionType:
-        return store.make_empty, type(obj)
+        return make_empty, type(obj)
     annotations = b""
     with contextlib.suppress(Exception):
         if obj.__annotations__:
@@ -116,7 +117,7 @@ def _call_to_make(look: Look, entry: Entry, children: list[Entry]) -> tuple[Any,
     else:
         children.append(entry.scope)
         place = entry.scope.token
-    return store.make_function, obj.__code__, place, names, annotations
+    return make_function, obj.__code__, place, names, annotations
 
 
 def _submodules_used(look: Look, entry: Entry, members: dict[Any, Any]) -> dict[Any, Any]:
@@ -153,11 +154,11 @@ def _class_members(
     if module is not None and not entries.modules.is_importable(cls.__module__):
         entry.scope, entry.mentions = entries.scope_of(vars(module)), _names_mentioned(cls)
     if entry.home is None:
-        call, members = take_class_apart(cls)
+        args, members = take_class_apart(cls)
         # pydantic keeps every local of the function that defined a model, for a rebuild.
         if "__pydantic_parent_namespace__" in members:
             members["__pydantic_parent_namespace__"] = None
-        record.make, _ = look.dump(call, entry, children)
+        record.make, _ = look.dump((make_class, *args), entry, children)
         return members
     record.error = f"the script's top level did not define {cls.__qualname__} in this worker"
     assert entries.script is not None

@@ -15,17 +15,21 @@ from collections import OrderedDict
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from .._pickling import lent
 from .._pickling.by_value import ByValue, modules_registered_by_value
-from .._pickling.generators import imported, reduce_own_generator
+from .._pickling.generators import reduce_own_generator
+from .._pickling.makers import imported
 from .._pickling.members import ABSENT
-from .._pickling.reducers import MAIN_NAMES, Reducers
+from .._pickling.names import MAIN_NAMES, has_a_name
+from .._pickling.reducers import Reducers
 from .bytecode import Uses
 from .modules import Modules, Source
+from .record import MAIN, Record
 from .script import Script, find_script
-from .store import MAIN, Record, copy_of
+from .store import copy_of
 
 if TYPE_CHECKING:
-    from .store import Home
+    from .record import Home
 
 CACHE_WRAPPER = type(functools.lru_cache(int))
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)
@@ -35,8 +39,7 @@ _MAX_KEPT = 256
 # Random, since a worker can have a pool of its own.
 new_number = itertools.count(int.from_bytes(os.urandom(3)) << 38 | 2).__next__
 
-# Classes and functions keep their tokens for life, so that results can refer to them.
-lent: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# A class keeps its token for life, so that a worker never has two copies of it.
 _class_tokens: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
@@ -102,7 +105,10 @@ class Scope(Entry):
     def variable(self, name: str, values: dict[str, Any]) -> Variable:
         value = values.get(name, ABSENT)
         if type(value) is _LAZY_IMPORT:
-            value = value.resolve()
+            try:
+                value = value.resolve()
+            except ImportError:
+                value = ABSENT  # The task may never reach the line that uses it.
         if (variable := self.variables.get(name)) is None or variable.value is not value:
             variable = self.variables[name] = Variable(value)
             self.names_seen.add(name)
@@ -178,7 +184,7 @@ class Entries(Reducers):
         token = _class_tokens.setdefault(obj, new_number()) if is_class else None
         entry = self.by_id[id(obj)] = Entry(obj, home, token)
         if is_class or type(obj) is FunctionType:
-            lent[entry.token] = obj
+            lent.by_token[entry.token] = obj
         return entry
 
     def replace(self, entry: Entry) -> Entry:
@@ -187,17 +193,31 @@ class Entries(Reducers):
         return new
 
     def keep(self, entry: Entry) -> None:
-        """Spare later calls from sending it again. A closure may hold much, so is not kept."""
-        obj = entry.obj
-        local = "<" in getattr(obj, "__qualname__", "")
-        is_closure = local and type(obj) is FunctionType and not _is_plain_lambda(obj)
-        if is_closure and id(obj) not in map(id, list(self._main.obj.values())):
-            self.keep(self.entry_of(obj.__code__))
+        """Spare later calls from sending a definition again."""
+        if not self._is_worth_keeping(entry.obj):
+            if type(entry.obj) is FunctionType:
+                self.keep(self.entry_of(entry.obj.__code__))
             return
         self._kept[entry] = None
         self._kept.move_to_end(entry)
         if len(self._kept) > _MAX_KEPT:
             self._kept.popitem(last=False)
+
+    def _is_worth_keeping(self, obj: Any) -> bool:
+        """A closure or a local class may hold much, and is seldom used again."""
+        if type(obj) in (CodeType, dict) or _is_plain_lambda(obj) or has_a_name(obj):
+            return True
+        named = type(obj) is FunctionType and obj.__globals__.get(obj.__name__) is obj
+        return named or id(obj) in map(id, list(self._main.obj.values()))
+
+    def forget_replaced(self) -> None:
+        """Let go of definitions and values that the script no longer has."""
+        for entry in [entry for entry in self._kept if not self._is_worth_keeping(entry.obj)]:
+            del self._kept[entry]
+        for scope in list(self.scopes.values()):
+            for name, variable in list(scope.variables.items()):
+                if scope.obj.get(name, ABSENT) is not variable.value:
+                    del scope.variables[name]
 
     def main_scope(self) -> Scope:
         self._main = self.scope_of(vars(sys.modules["__main__"]))

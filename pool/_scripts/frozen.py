@@ -9,9 +9,9 @@ from collections.abc import Collection
 from typing import Any
 
 from .._pickling.exceptions import reduce_exception
+from .._pickling.makers import thaw
 from .._pickling.members import ATOMS
 from .entries import Entries, Entry
-from .store import thaw
 
 
 class Frozen:

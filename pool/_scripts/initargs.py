@@ -8,9 +8,9 @@ from __future__ import annotations
 from multiprocessing import context, reduction
 from typing import Any
 
+from .._pickling.makers import InheritedFd
 from .._pickling.reducers import Reducers
 from .._transport.codec import Packer
-from .store import InheritedFd
 
 
 class _Child(Reducers):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copyreg
 import enum
-import io
 import logging
 import pickle
 import threading
@@ -14,14 +13,15 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._pickling.exceptions import reduce_exception
-from .._pickling.generators import generator_types, imported, reduce_own_generator
+from .._pickling.generators import generator_types, reduce_own_generator
+from .._pickling.makers import imported, make_lock, set_state
 from .._pickling.members import ATOMS, is_lock, search
-from .._pickling.reducers import MAIN_NAMES
+from .._pickling.names import MAIN_NAMES
 from .entries import Entries, Entry, Form, Scope
-from .store import MAIN, Record, make_lock, set_state
+from .record import MAIN, Record
 
 if TYPE_CHECKING:
-    from .store import Home
+    from .record import Home
 
 _IMMUTABLE = (
     *(tuple, frozenset, range, type, enum.Enum, logging.Logger),
@@ -132,7 +132,9 @@ class Look:
         except Exception:
             return False
 
-    def dump(self, value: Any, owner: Entry, children: list[Entry]) -> tuple[bytes, bool]:
+    def dump(
+        self, value: Any, owner: Entry, children: list[Entry], previous: bytes | None = None
+    ) -> tuple[bytes, bool]:
         """Pickle a value, with tokens for the parts that must keep their identity.
 
         Adds those to `children`. Also returns whether every other part is immutable. A negative
@@ -166,7 +168,7 @@ class Look:
             immutable = immutable and (child.fixed or child.form is not Form.WHOLE)
             return child.token
 
-        pickler = _Pickler(file := io.BytesIO(), token_of, self._reduce)
+        pickler = _Pickler(file := _Output(previous or b""), token_of, self._reduce)
         pickler.dump(value)
         return file.getvalue(), immutable
 
@@ -196,8 +198,29 @@ class Look:
         return [self.current(obj) for obj in search(list(values), is_wanted)]
 
 
+class _Output:
+    """Compares what is written with the previous pickle, and copies nothing while they agree."""
+
+    def __init__(self, previous: bytes) -> None:
+        self._previous = previous
+        self._agreed = 0
+        self._rest: list[Any] = []
+
+    def write(self, data: Any) -> None:
+        view = data.raw() if type(data) is pickle.PickleBuffer else memoryview(data)
+        if not self._rest and self._previous.startswith(view, self._agreed):
+            self._agreed += len(view)
+        else:
+            self._rest.append(view)
+
+    def getvalue(self) -> bytes:
+        if not self._rest and self._agreed == len(self._previous):
+            return self._previous
+        return b"".join([memoryview(self._previous)[: self._agreed], *self._rest])
+
+
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, token_of: Any, reduce: Any) -> None:
+    def __init__(self, file: _Output, token_of: Any, reduce: Any) -> None:
         self._token_of, self._reduce = token_of, reduce
         super().__init__(file, 5)
 

@@ -12,7 +12,7 @@ import warnings
 from types import CodeType, ModuleType
 from typing import Any
 
-from .._pickling.reducers import MAIN_NAMES, has_a_name
+from .._pickling.names import MAIN_NAMES, has_a_name
 from .bytecode import imports_in, set_up_names
 
 

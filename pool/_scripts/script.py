@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import marshal
 import os
 import sys
@@ -11,8 +12,10 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
-from .._pickling.reducers import is_installed
-from .bytecode import assigned_later, guarded_lines
+from .._pickling.generators import module_generators, state_digest
+from .._pickling.names import is_installed
+from .bytecode import assigned_later, guarded_lines, nested_code
+from .modules import compile_quietly
 
 
 class Script:
@@ -66,6 +69,20 @@ def find_script(*, starting_pool: bool = False) -> Script | None:
     return _found
 
 
+def seeds_of_the_script(script: Script | None) -> dict[str, bytes]:
+    """Digests of the modules' generators, if the script or notebook may have seeded them.
+
+    Not otherwise, since the forks of a server have equal states that nobody chose.
+    """
+    if script is None:
+        seeds = any("seed(" in cell for cell in vars(sys.modules["__main__"]).get("_ih", ()))
+    else:
+        seeds = not script.is_a_tool and any(
+            "seed" in code.co_names for code in nested_code(script.code)
+        )
+    return {name: state_digest(rng) for name, rng in module_generators().items()} if seeds else {}
+
+
 def _top_frame(namespace: dict[str, Any]) -> FrameType | None:
     """The frame that runs the script. Its code, unlike the file, cannot have been edited."""
     main = threading.main_thread()
@@ -84,10 +101,6 @@ def _top_frame(namespace: dict[str, Any]) -> FrameType | None:
 
 def _read_again(namespace: dict[str, Any]) -> Script | None:
     """In a child of multiprocessing, whose top level has ended and left no frame."""
-    import linecache
-
-    from .modules import compile_quietly
-
     file = namespace["__file__"]
     code = compile_quietly("".join(linecache.getlines(file)), file)
     return code and Script(code, namespace)

@@ -6,18 +6,16 @@ first needed, and from then on changed in place where it can be, so that it keep
 
 from __future__ import annotations
 
-import marshal
-import os
 import sys
-from _thread import RLock, allocate_lock
+from _thread import RLock
 from io import BytesIO
-from types import CellType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 
-from .._errors import SerializationError, safe_str
-from .._pickling.generators import branch, imported
+from .._pickling.generators import branch
 from .._pickling.members import ABSENT, fingerprint, kind_of, members_of, set_member
 from .._pickling.reducers import Reducers
 from .._transport.codec import loads
+from .record import CACHE_GENERATION, MAIN, failure_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,35 +23,11 @@ if TYPE_CHECKING:
     from pickle import Unpickler
     from typing import Any
 
-    # The token of a namespace, then the keys that lead from its top level to an object.
-    Home = tuple[Any, ...]
-    # A token, or a tuple around a number or a string. None stands for no value.
-    Member = int | tuple[object] | None
+    from .record import Member, Record
 else:
     from _pickle import Unpickler
 
-MAIN = 1  # The token of the script's namespace.
-CACHE_GENERATION = "cache generation"  # As a member: a change of it empties an `lru_cache`.
 _WORTH_FREEING = 1 << 16
-
-
-class Record:
-    """One version of an object. Fields that do not apply keep their defaults."""
-
-    make: bytes | None = None  # A pickle of a callable and its arguments, which give the object.
-    error: str | None = None  # Why there is no `make`.
-    contents: bytes | None = None  # A pickle of all that a dict, list, set or instance holds.
-    members: dict[Any, Member] | None = None  # The parts of a function or class, one by one.
-    # Where the worker's own run of the top level may have left the same object, and its kind.
-    home: Home | None = None
-    kind = ""
-    prefer_own = False  # Use that object even if it differs, and bring it up to date.
-    digest: bytes | None = None  # If that object has this fingerprint, it is up to date.
-    digest_tokens: list[int] | None = None
-
-    def __init__(self, token: int, **fields: Any) -> None:
-        self.token = token
-        vars(self).update(fields)
 
 
 class CannotCross(Exception):
@@ -67,11 +41,11 @@ class _Circular(Exception):
 class _Unavailable:
     """Stands in for a class attribute that could not cross."""
 
-    def __init__(self, name: str, message: str) -> None:
-        self._name, self._message = name, message
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def __get__(self, *_: object) -> None:
-        raise NameError(self._message, name=self._name)
+        raise NameError(f"{self._name} could not cross to this worker", name=self._name)
 
 
 class Store:
@@ -163,7 +137,7 @@ class Store:
                 if self.top_level.get(name) is obj:
                     del self.top_level[name]
                 if reason:
-                    self.unavailable[name] = describe_unavailable(repr(name), reason)
+                    self.unavailable[name] = reason
 
     def _namespaces(self) -> dict[int, ModuleType]:
         modules = {t: obj for t, obj in self.objects.items() if type(obj) is ModuleType}
@@ -189,6 +163,10 @@ class Store:
             if self._retries and not self._building:
                 self._retry()
             return obj
+
+    def later(self, step: Callable[[], object]) -> None:
+        """Run a step once the objects that are being built now exist."""
+        self._retries.append(step)
 
     def _retry(self) -> None:
         """Parts that failed may have needed an object or a global that came after them."""
@@ -228,7 +206,7 @@ class Store:
             if not up_to_date:
                 self._fill(record, obj)
         except _Circular:
-            self._retries.append(lambda: self._fill(record, obj))
+            self.later(lambda: self._fill(record, obj))
         except BaseException:
             del self.objects[token]
             self._members.pop(token, None)
@@ -239,7 +217,7 @@ class Store:
     def _make(self, record: Record) -> Any:
         if record.make is None:
             raise CannotCross(record.error)
-        make, *args = self._load(record.make)
+        make, *args = self.load(record.make)
         obj = make(*args)
         if copy := self._copy_numbers.get(record.token):
             branch(obj, copy)
@@ -271,13 +249,13 @@ class Store:
             self.objects.pop(record.token, None)
         return fingerprint(own, lambda part: tokens.get(id(part))) == record.digest
 
-    def _load(self, data: bytes) -> Any:
+    def load(self, data: bytes) -> Any:
         return _Unpickler(BytesIO(data)).load()
 
     def _fill(self, record: Record, obj: Any) -> None:
         if record.contents is not None:
             self._members.pop(record.token, None)
-            contents = self._load(record.contents)
+            contents = self.load(record.contents)
             target = obj if type(obj) in (dict, list, set) else vars(obj)
             target.clear()
             (target.extend if type(obj) is list else target.update)(contents)
@@ -291,6 +269,8 @@ class Store:
                     self._set(record.token, obj, key, member)
             for key in old.keys() - new.keys():
                 self._set(record.token, obj, key, None)
+            if type(obj) is FunctionType and {"registry", "dispatch", "_clear_cache"} <= new.keys():
+                _forget_dispatches(obj)
         elif record.error and record.home is None:
             raise CannotCross(record.error)
 
@@ -320,13 +300,20 @@ class Store:
             if may_keep_own and key in vars(obj):
                 return
             name = key if type(obj) is ModuleType else f"{obj.__qualname__}.{key}"
-            message = self.unavailable[name] = describe_unavailable(repr(name), _reason(error))
-            value = ABSENT if type(obj) is ModuleType else _Unavailable(name, message)
+            self.unavailable[name] = _reason(error)
+            value = ABSENT if type(obj) is ModuleType else _Unavailable(name)
             if retry:
-                self._retries.append(lambda: self._set(owner, obj, key, member, retry=False))
+                self.later(lambda: self._set(owner, obj, key, member, retry=False))
         else:
             self.unavailable.pop(key, None)
         set_member(obj, key, value)
+
+
+def _forget_dispatches(fn: Any) -> None:
+    """A `singledispatch` function caches its choices, and the parent may have registered more."""
+    for part in members_of(members_of(fn)["dispatch"]).values():
+        if kind_of(part) == "WeakKeyDictionary":
+            part.clear()
 
 
 def _is_same(one: Member, other: Member) -> bool:
@@ -335,23 +322,9 @@ def _is_same(one: Member, other: Member) -> bool:
 
 
 def _reason(error: BaseException) -> str:
+    if isinstance(error, NameError) and error.name in store.unavailable:
+        return f"it needs {error.name}, which cannot: {store.unavailable[error.name]}"
     return str(error) if type(error) is CannotCross else failure_text(error)
-
-
-def failure_text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {safe_str(error).rstrip('.')}"
-
-
-def describe_unavailable(what: str, reason: str) -> str:
-    return (
-        f"The task's global {what} cannot cross to a worker: {reason}. Assign it in the pool's "
-        "initializer, or once at the top of a script that uses the pool under "
-        '`if __name__ == "__main__":`, so that each worker makes its own.'
-    )
-
-
-def unavailable_error(message: str) -> SerializationError:
-    return SerializationError(message, part="callable")
 
 
 store = Store()
@@ -362,105 +335,6 @@ class _Unpickler(Unpickler):
         return store.get(token) if token > 0 else vars(store.get(-token))
 
 
-# What records and tasks call as they are unpickled
-
-
 def copy_of(token: int) -> Any:
+    """What a task's pickle calls to get one of the script's functions or classes."""
     return store.get_whole(token)
-
-
-def itself(value: Any) -> Any:
-    return value
-
-
-def load_code(version: tuple[int, int], data: bytes) -> Any:
-    if version != sys.version_info[:2]:
-        raise ImportError(
-            "lambdas, closures and __main__ code need the same Python on both sides, but they "
-            "come from {}.{} and this is {}.{}".format(*version, *sys.version_info[:2])
-        )
-    return marshal.loads(data)
-
-
-def make_namespace(names: dict[str, Any]) -> ModuleType:
-    module = ModuleType(str(names.get("__name__")))
-    vars(module).update(names)
-    return module
-
-
-def make_empty(kind: Any) -> Any:
-    return kind.__new__(kind)
-
-
-def set_state(obj: object, state: Any) -> None:
-    attributes, slots = state if type(state) is tuple else (state, {})
-    if attributes:
-        vars(obj).update(attributes)
-    for name, value in slots.items():
-        object.__setattr__(obj, name, value)
-
-
-def make_lock(reentrant: bool) -> object:
-    return RLock() if reentrant else allocate_lock()
-
-
-def thaw(data: bytes, buffers: list[Any]) -> Any:
-    return loads(data, buffers=buffers)
-
-
-class InheritedFd:
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
-
-    def detach(self) -> int:
-        return os.dup(self._fd)  # Several objects may each close theirs.
-
-
-def make_function(code: Any, place: int | str, names: dict[str, Any], annotations: bytes) -> Any:
-    """`place` is the token of its namespace, or the name of its module."""
-    module = store.get(place) if isinstance(place, int) else imported(place)
-    fn = FunctionType(code, vars(module), None, None, tuple(CellType() for _ in code.co_freevars))
-    for name, value in names.items():
-        setattr(fn, name, value)
-    if annotations:
-
-        def annotate() -> None:
-            try:
-                fn.__annotations__ = store._load(annotations)
-            except Exception:
-                return  # The function runs without them.
-
-        # Later, since they may name the class that the function belongs to.
-        store._retries.append(annotate)
-    return fn
-
-
-def make_cache(fn: Any, parameters: dict[str, Any]) -> Any:
-    import functools
-
-    return functools.lru_cache(**parameters)(fn)
-
-
-def make_class(
-    make: Any, args: Any, related: list[type], registered: list[type], attributes: dict[str, Any]
-) -> type:
-    """Makes an empty class. The script's own hooks have seen the real one, so they are not run."""
-    hooks = [
-        (owner, name, vars(owner)[name])
-        for owner in related
-        if owner in store.reducers.borrowed
-        for name in (("__new__", "__init__") if issubclass(owner, type) else ("__init_subclass__",))
-        if name in vars(owner)
-    ]
-    for owner, name, _ in hooks:
-        type.__delattr__(owner, name)
-    try:
-        cls = make(*args)
-    finally:
-        for owner, name, hook in hooks:
-            type.__setattr__(owner, name, hook)
-    for subclass in registered:
-        cls.register(subclass)
-    for name, values in attributes.items():
-        vars(cls[name]).update(values)
-    return cls  # type: ignore[no-any-return]

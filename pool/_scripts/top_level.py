@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 
 from .._in_worker import loading
-from .._worker.imports import after_import
+from .._pickling.makers import load_code
+from .._platform.import_hooks import after_import
+from .record import failure_text
 from .settings import apply_settings, capture_settings
-from .store import CannotCross, failure_text, load_code, store
+from .store import CannotCross, store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

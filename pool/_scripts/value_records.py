@@ -6,10 +6,11 @@ import pickle
 import threading
 from typing import Any
 
+from .._pickling.makers import itself, make_empty
 from .._pickling.members import ATOMS, fingerprint, is_lock, kind_of
 from .entries import Entry, Form, are_same
 from .look import Look, is_immutable
-from .store import Record, failure_text, itself, make_empty
+from .record import Record, failure_text
 
 _CONTAINERS = (dict, list, set)
 _TRIES = 3
@@ -65,6 +66,7 @@ def _is_constant(obj: object) -> bool:
 
 def _describe(look: Look, entry: Entry, parts: Any) -> tuple[Record, list[Entry], bool]:
     obj, kind, token = entry.obj, type(entry.obj), entry.token
+    old = entry.record or Record(token)
     if _has_no_state(obj) and not is_lock(obj):
         entry.is_generator = False
         return Record(token, make=pickle.dumps((kind,), 5)), [], True
@@ -72,14 +74,14 @@ def _describe(look: Look, entry: Entry, parts: Any) -> tuple[Record, list[Entry]
         children: list[Entry] = []
         try:
             if entry.form is Form.WHOLE:
-                make, immutable = look.dump((itself, obj), entry, children)
+                make, immutable = look.dump((itself, obj), entry, children, old.make)
                 return Record(token, make=make), children, immutable
             make, _ = look.dump((make_empty, kind), entry, children)
             contents = obj.copy() if kind in _CONTAINERS else dict(obj.__getstate__() or {})
             if kind in _CONTAINERS and _are_atoms(parts):
                 data, immutable = pickle.dumps(contents, 5), True
             else:
-                data, immutable = look.dump(contents, entry, children)
+                data, immutable = look.dump(contents, entry, children, old.contents)
             return Record(token, make=make, contents=data), children, immutable
         except Exception as error:
             reason = failure_text(error)

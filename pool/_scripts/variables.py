@@ -17,7 +17,7 @@ from .bytecode import Uses
 from .code_records import update_members, update_scope
 from .entries import CACHE_WRAPPER, Entries, Entry, Form, Scope, Variable
 from .look import Look
-from .store import MAIN, Record, describe_unavailable, unavailable_error
+from .record import MAIN, Record, cannot_cross
 from .value_records import update_value
 
 Key = tuple[int, str]  # A namespace's token, and a name in it.
@@ -65,14 +65,8 @@ class Variables:
         walk.check(roots)
         self._report_cost(walk.costs)
         if walk.found_changes:
-            self._forget_old_values()
+            self.entries.forget_replaced()
         return walk.needs
-
-    def _forget_old_values(self) -> None:
-        for scope in list(self.entries.scopes.values()):
-            for name, variable in list(scope.variables.items()):
-                if scope.obj.get(name, ABSENT) is not variable.value:
-                    del scope.variables[name]
 
     def _report_cost(self, costs: Counter[str]) -> None:
         if not costs:
@@ -235,7 +229,7 @@ class _Walk:
         for key, (entry, reader) in self._wanted.items():
             if (reason := _why_it_cannot_cross(entry)) and key not in self.needs.assigned:
                 what = f"{key[1]!r}, which {reader} uses,"
-                raise unavailable_error(describe_unavailable(what, reason))
+                raise cannot_cross(what, reason)
 
 
 def _why_it_cannot_cross(entry: Entry) -> str | None:

@@ -1,4 +1,4 @@
-"""Hooks on the import system, which let a worker load nothing that its tasks do not."""
+"""A worker's hooks on the import system."""
 
 from __future__ import annotations
 
@@ -6,24 +6,13 @@ import sys
 from _thread import get_ident
 
 from .._in_worker import current_job, process
+from .._platform.import_hooks import spec_with_callbacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
     from .control import Control
-
-_callbacks: dict[str, dict[Callable[[Any], object], None]] = {}
-
-
-def after_import(name: str, callback: Callable[[Any], object]) -> None:
-    """Call with this module: now, or as soon as it has been imported."""
-    if name in sys.modules:
-        # Importing waits for any other thread that is half-way through it.
-        callback(__import__(name, fromlist=["_"]))
-    else:
-        _callbacks.setdefault(name, {})[callback] = None
 
 
 def import_packages_first() -> None:
@@ -55,18 +44,4 @@ class ImportWatch:
         job = current_job()
         if job is not None and job.loading and job.thread == get_ident() and process.is_worker:
             self._control.pause(job)
-        if name not in _callbacks:
-            return None
-        from importlib.machinery import PathFinder
-
-        spec: Any = PathFinder.find_spec(name, path)
-        if spec is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_call(module: Any) -> None:
-                execute(module)
-                for callback in list(_callbacks[name]):
-                    callback(module)
-
-            spec.loader.exec_module = execute_and_call
-        return spec
+        return spec_with_callbacks(name, path)

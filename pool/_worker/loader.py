@@ -8,11 +8,12 @@ import sys
 from .._errors import UnknownTaskError
 from .._in_worker import loading, registry
 from .._pickling.members import members_of
+from .._scripts.record import MAIN, cannot_cross
 from .._scripts.settings import apply_settings, apply_to_this_thread
-from .._scripts.store import MAIN, store, unavailable_error
+from .._scripts.store import store
 from .._transport.codec import Packer, loads
 from .imports import import_packages_first
-from .random_streams import Streams
+from .random_streams import RandomStreams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Loader:
 
     def start(self, to_load: dict[str, Any], initialize: Callable[..., None]) -> object:
         """Returns the names that the initializer has assigned, for the pool's `Packing`."""
-        self._streams = Streams(to_load["number"])
+        self._streams = RandomStreams(to_load["number"], to_load["seeds"])
         for fd in to_load.get("inherited_fds", ()):
             os.set_inheritable(fd, False)
         if to_load["threaded"]:
@@ -83,7 +84,7 @@ class Loader:
     def explain(self, error: BaseException) -> BaseException | None:
         """The pool's own error, if the task raised this for want of something from the script."""
         if isinstance(error, NameError) and error.name in store.unavailable:
-            own = unavailable_error(store.unavailable[error.name])
+            own = cannot_cross(repr(error.name), store.unavailable[error.name])
             own.__cause__ = error
             return own
         if isinstance(error, AttributeError) and error.name in store.set_up_names:

@@ -7,13 +7,14 @@ import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
 from .._in_worker import current_job, process, registry
+from .._platform.import_hooks import after_import
 from .._transport import wire
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.codec import dumps, loads
 from .channel import Channel, read_frames
 from .control import Control
 from .ending import Ending
-from .imports import ImportWatch, after_import
+from .imports import ImportWatch
 from .job import Job
 from .loader import Loader, import_module
 from .process import current_directory, enter_directory, set_up, share_tracker

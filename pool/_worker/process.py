@@ -7,7 +7,7 @@ import os
 import sys
 
 from .._in_worker import process
-from .imports import after_import
+from .._platform.import_hooks import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,40 +4,49 @@ from __future__ import annotations
 
 import sys
 
-from .._pickling.generators import branch, generator_types, module_generators
+from .._pickling.generators import branch, generator_types, module_generators, state_digest
 from .._pickling.members import search
-from .._pickling.reducers import is_installed
+from .._pickling.names import is_installed
+from .._platform.import_hooks import after_import
 from .._scripts.store import store
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-
-class Streams:
+class RandomStreams:
     """The program's first worker keeps its seeds, so that a seeded run on one worker repeats."""
 
-    def __init__(self, worker_number: int) -> None:
+    def __init__(self, worker_number: int, seeds: dict[str, bytes]) -> None:
         self._number = worker_number
+        self._seeds = seeds  # By module, the digest of a generator that the script has seeded.
+        self._times_seeded = 0
         self._modules = set(sys.modules)
-        self._states: list[str] = []
+        self._accepted: set[bytes] = set()
+        for module in seeds:
+            after_import(module, lambda loaded: self._follow_parents_seed(loaded.__name__))
+
+    def _follow_parents_seed(self, module: str) -> None:
+        """The parent's state is never copied, or the two would draw the same numbers."""
+        generator, seed = module_generators().get(module), self._seeds[module]
+        if generator is not None and state_digest(generator) != seed:
+            generator.seed(seed if hasattr(generator, "getstate") else list(seed))
+            self._times_seeded += 1
+            branch(generator, self._times_seeded, self._number)
 
     def accept_seeds(self) -> None:
         """Call after the initializer, which may have seeded this worker on purpose."""
-        self._states = list(map(_state, module_generators()))
+        self._accepted = set(map(state_digest, module_generators().values()))
 
     def separate(self) -> None:
         """Call after modules, or the script's top level, have been loaded."""
-        if not self._number:
-            return
         modules = sys.modules.copy()
         new, self._modules = modules.keys() - self._modules, set(modules)
         namespaces = [vars(modules[name]) for name in new if _is_the_programs(modules[name])]
         if "__mp_main__" in new:
             namespaces.append(store.top_level)
-        if not (namespaces and (kinds := generator_types())):
+            for module in self._seeds:  # The guarded block may have seeded it again.
+                self._follow_parents_seed(module)
+        if not (self._number and namespaces and (kinds := generator_types())):
             return
-        of_modules = module_generators()
+        of_modules = list(module_generators().values())
         roots = [value for namespace in namespaces for value in list(namespace.values())]
         roots += [v for root in roots if isinstance(root, type) for v in vars(root).values()]
         found = search(roots, lambda obj: issubclass(type(obj), kinds))
@@ -46,16 +55,10 @@ class Streams:
             # A copy from the parent has a stream of its own already.
             is_copy = any(generator is obj for obj in store.objects.values())
             is_own = any(generator is own for own in of_modules)
-            if (_state(generator) not in self._states) if is_own else not is_copy:
+            if (state_digest(generator) not in self._accepted) if is_own else not is_copy:
                 branch(generator, 0, self._number)
 
 
 def _is_the_programs(module: object) -> bool:
     file = getattr(module, "__dict__", {}).get("__file__")
     return isinstance(file, str) and not is_installed(file)
-
-
-def _state(generator: Any) -> str:
-    if hasattr(generator, "getstate"):
-        return repr(generator.getstate())
-    return repr(generator.get_state(legacy=False))

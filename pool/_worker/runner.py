@@ -203,10 +203,10 @@ class Runner:
         return body
 
     def _report(self, error: BaseException) -> object:
-        from .._pickling.exceptions import report
+        from .._pickling.exceptions import report_error
 
         own = error.args[0] if type(error) is _Fault else self._loader.explain(error)
-        return report(own or error, self._packer, from_task=own is None)
+        return report_error(own or error, self._packer.by_value, from_task=own is None)
 
     def _pack_error(self, job: Job, error: BaseException) -> bytes:
         described = self._report(error)

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-pytest.register_assert_rewrite("scripts.differential")
+pytest.register_assert_rewrite("scripts.differential", "faults.harness", "faults.programs")
 
 from faults.programs import source  # noqa: E402
 from scripts.running import GUARD, run  # noqa: E402

@@ -199,3 +199,27 @@ def test_the_parents_generators_are_left_as_they_were(printed, form):
         print(before == (random_module.getstate(), seeded.getstate()))
     """
     assert printed(STANDARD, main, form) == ["True"]
+
+
+def test_a_seed_in_the_main_part_makes_a_run_repeat_and_no_two_pools_alike(printed, form):
+    top = """
+        import random, sys
+        import numpy as np
+        from glasspool import Executor
+
+        random.seed(0)
+
+        def draw():
+            return random.random(), np.random.rand()
+    """
+    main = """
+        random.seed({seed})
+        np.random.seed({seed})
+        for _ in range(2):
+            with Executor(1) as executor:
+                print(*executor.run(draw))
+        print(*draw())
+    """
+    first, again, other = (printed(top, main.format(seed=seed), form) for seed in (1, 1, 2))
+    assert first == again
+    assert len(set(" ".join(first + other).split())) == 12

@@ -133,3 +133,60 @@ def test_calls_that_wait_in_the_queue_keep_the_values_assigned_when_they_were_ma
             print([future.result() for future in futures])
     """
     assert printed(top, main, form) == ["[0, 10, 20, 30, 40]"]
+
+
+def test_a_case_that_is_registered_after_the_first_call_is_used(printed, form):
+    top = """
+        import functools, glasspool
+
+        @functools.singledispatch
+        def kind(value):
+            return "other"
+    """
+    main = """
+        with glasspool.Executor(1) as executor:
+            print(executor.run(kind, 1))
+            kind.register(int, lambda value: "int")
+            print(executor.run(kind, 1))
+    """
+    assert printed(top, main, form) == ["other", "int"]
+
+
+def test_a_global_that_is_read_through_the_module_follows_the_parent(printed, form):
+    top = """
+        import sys, glasspool
+        LIMIT = 1
+
+        def read(name):
+            return getattr(sys.modules[__name__], name)
+    """
+    main = """
+        LIMIT = 5
+        with glasspool.Executor(1) as executor:
+            print(executor.run(read, "LIMIT"))
+    """
+    assert printed(top, main, form) == ["5"]
+
+
+def test_a_local_class_is_freed_on_both_sides_after_its_call(printed, form):
+    top = """
+        import gc, glasspool
+
+        def make():
+            class Local:
+                pass
+            return Local
+
+        def alive():
+            gc.collect()
+            return sum(cls.__name__ == "Local" for cls in object.__subclasses__())
+    """
+    main = """
+        with glasspool.Executor(1) as executor:
+            for _ in range(5):
+                executor.run(callable, make())
+            executor.run(int)
+            alive(), gc.collect()
+            print(alive(), executor.run(alive))
+    """
+    assert printed(top, main, form) == ["0 0"]

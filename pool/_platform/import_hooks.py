@@ -1,0 +1,40 @@
+"""Acts on a module when it is imported, so that a worker loads nothing that its tasks do not."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_callbacks: dict[str, dict[Callable[[Any], object], None]] = {}
+
+
+def after_import(name: str, callback: Callable[[Any], object]) -> None:
+    """Call with this module: now, or as soon as it has been imported."""
+    if name in sys.modules:
+        # Importing waits for any other thread that is half-way through it.
+        callback(__import__(name, fromlist=["_"]))
+    else:
+        _callbacks.setdefault(name, {})[callback] = None
+
+
+def spec_with_callbacks(name: str, path: Any) -> Any:
+    """For an import finder to return. None unless a callback waits for the module."""
+    if name not in _callbacks:
+        return None
+    from importlib.machinery import PathFinder
+
+    spec: Any = PathFinder.find_spec(name, path)
+    if spec is not None:
+        execute = spec.loader.exec_module
+
+        def execute_and_call(module: Any) -> None:
+            execute(module)
+            for callback in list(_callbacks[name]):
+                callback(module)
+
+        spec.loader.exec_module = execute_and_call
+    return spec
