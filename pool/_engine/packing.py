@@ -76,7 +76,7 @@ _ARGUMENTS_LOADED = _ArgumentsLoaded()
 class _Reducers(Entries):
     def reduce(self, obj: Any) -> Any:
         if type(obj) is Frozen:
-            self.met.entries += obj.entries
+            self.referred_to.entries += obj.entries
             return NotImplemented
         return super().reduce(obj)
 
@@ -112,19 +112,19 @@ class Packing:
 
     def _pack_initializer(self, at_start: Globals) -> Needs:
         """Replacements get the same message, and so the globals as they were at the start."""
-        config, met = self._config, self._entries.met.entries
+        config, referred_to = self._config, self._entries.referred_to.entries
         roots: list[Entry] = [self._entries.main_scope()] if self._to_load["runs_top_level"] else []
         if (fn := config.initializer) is None:
             return self._variables.needs(roots, at_start.time, at_start.snapshots)
-        met.clear()
+        referred_to.clear()
         try:
             value = self._target(fn), config.initargs
             self._to_load["initializer"], fds = pack_initargs(value, self._packer)
-            needs = self._variables.needs([*roots, *met], at_start.time, at_start.snapshots)
+            needs = self._variables.needs([*roots, *referred_to], at_start.time, at_start.snapshots)
         except Exception as error:
-            raise self._blame(fn, error, "initializer's") from error
+            raise self._pickling_error(fn, error, "initializer's") from error
         finally:
-            met.clear()
+            referred_to.clear()
         self.spec = replace(self.spec, inherited_fds=fds)
         self._to_load["inherited_fds"] = fds
         self._to_load["assigned"] = needs.assigned, needs.attribute_writes
@@ -144,19 +144,19 @@ class Packing:
 
     def pack(self, call: Call) -> BaseException | None:
         """Set `call.packed` and `call.needs`, or return why that cannot be done."""
-        met = self._entries.met.entries
+        referred_to = self._entries.referred_to.entries
         try:
             target = self._target(call.fn)
             packed = self._packer.pack((call.args, call.context, target))
-            if met:
-                call.needs = self._needs(call.globals, list(dict.fromkeys(met)))
+            if referred_to:
+                call.needs = self._needs(call.globals, list(dict.fromkeys(referred_to)))
             call.packed = packed
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return self._blame(call.fn, error)
+            return self._pickling_error(call.fn, error)
         finally:
-            met.clear()
+            referred_to.clear()
         return None
 
     def _needs(self, submitted: Globals, roots: list[Entry]) -> Needs:
@@ -174,14 +174,16 @@ class Packing:
         if blob := self._by_reference.get(fn):
             return blob
         if self._entries.is_definition(fn):
-            self._entries.met.entries.append(entry := self._entries.entry_of(fn))
+            self._entries.referred_to.entries.append(entry := self._entries.entry_of(fn))
             return entry.token
         if len(self._by_reference) >= _MAX_CACHED:
             self._by_reference.clear()
         blob = self._by_reference[fn] = self._packer.pack_inline(fn)
         return blob
 
-    def _blame(self, fn: object, error: BaseException, whose: str = "task's") -> BaseException:
+    def _pickling_error(
+        self, fn: object, error: BaseException, whose: str = "task's"
+    ) -> BaseException:
         if isinstance(error, SerializationError):
             return error
         part = "argument"

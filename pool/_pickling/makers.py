@@ -59,7 +59,7 @@ def make_lock(reentrant: bool) -> object:
     return RLock() if reentrant else allocate_lock()
 
 
-def thaw(data: bytes, buffers: list[Any]) -> Any:
+def load_frozen(data: bytes, buffers: list[Any]) -> Any:
     return loads(data, buffers=buffers)
 
 

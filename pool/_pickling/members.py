@@ -49,7 +49,7 @@ def members_of(obj: Any) -> Mapping[Any, Any]:
 def set_member(obj: Any, key: Any, value: Any) -> None:
     """ABSENT deletes it."""
     if isinstance(obj, type):
-        # Past the metaclass, which has already acted on this in the parent.
+        # Skip the metaclass's __setattr__, which has already run in the parent.
         if value is not ABSENT:
             type.__setattr__(obj, key, value)
         elif key in vars(obj):

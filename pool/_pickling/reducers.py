@@ -17,15 +17,15 @@ class Reducers:
     """A class or function that came from the parent goes back as its token, and so unaltered."""
 
     def __init__(self) -> None:
-        self.borrowed: MutableMapping[Any, int] = {}
+        self.parent_tokens: MutableMapping[Any, int] = {}
         self._by_value: Any = None
 
     def reduce(self, obj: Any) -> Any:
         if type(obj) is FunctionType or isinstance(obj, type):
-            if token := self.borrowed.get(obj):
-                from .lent import given_back
+            if token := self.parent_tokens.get(obj):
+                from .sent_code import original_of
 
-                return given_back, (token, obj.__qualname__)
+                return original_of, (token, obj.__qualname__)
             if obj.__module__ != "__main__" and has_a_name(obj):
                 return NotImplemented
             if self._by_value is None:

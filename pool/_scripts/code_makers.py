@@ -38,7 +38,7 @@ def make_class(
     hooks = [
         (owner, name, vars(owner)[name])
         for owner in related
-        if owner in store.reducers.borrowed
+        if owner in store.reducers.parent_tokens
         for name in (("__new__", "__init__") if issubclass(owner, type) else ("__init_subclass__",))
         if name in vars(owner)
     ]

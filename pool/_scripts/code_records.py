@@ -14,9 +14,9 @@ from .._pickling.makers import make_cache, make_empty, make_namespace
 from .._pickling.members import ABSENT, is_small_atom, kind_of, members_of
 from .._pickling.names import MAIN_NAMES
 from .bytecode import uses_of, words_in
+from .check import Check
 from .code_makers import make_class, make_function
 from .entries import CACHE_WRAPPER, Entry, Form, Scope, are_same
-from .look import Look
 from .modules import is_standard, submodules
 from .record import CACHE_GENERATION, MAIN, Record, failure_text
 from .top_level import make_main
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 _FUNCTION_NAMES = ("__name__", "__qualname__", "__module__", "__doc__")
 
 
-def update_scope(look: Look, scope: Scope) -> None:
-    namespace, script = scope.obj, look.entries.script
+def update_scope(check: Check, scope: Scope) -> None:
+    namespace, script = scope.obj, check.entries.script
     call: tuple[Any, ...]
     if scope.token == MAIN:
         scope.source.read_new_cells()
@@ -39,32 +39,32 @@ def update_scope(look: Look, scope: Scope) -> None:
     scope.publish(Record(scope.token, make=pickle.dumps(call, 5), kind="namespace"))
 
 
-def update_members(look: Look, entry: Entry) -> None:
+def update_members(check: Check, entry: Entry) -> None:
     obj = entry.obj
     members = dict(members_of(obj))
     parts = [*members.values()]
     # A module that has been imported since may be one that the code reaches as an attribute.
     shape = [*members], len(sys.modules), entry.cache_generation
     same = shape == entry.shape and are_same(parts, entry.parts)
-    if same and all(look.current(child.obj) is child for child in entry.volatile):
+    if same and all(check.current(child.obj) is child for child in entry.replaceable):
         return
     entry.parts, entry.shape = parts, shape
     record, children = Record(entry.token, kind=kind_of(obj)), list[Entry]()
     if _has_own_in_workers(entry):
-        record.home, record.prefer_own = entry.home, True
+        record.path, record.prefer_own = entry.path, True
     else:
-        entry.home = None
+        entry.path = None
     try:
         if type(obj) is FunctionType:
-            members |= _submodules_used(look, entry, members)
+            members |= _submodules_used(check, entry, members)
         elif isinstance(obj, type):
-            members = _class_members(look, entry, record, children)
+            members = _class_members(check, entry, record, children)
         elif type(obj) is CACHE_WRAPPER:
             members = {"__wrapped__": obj.__wrapped__, CACHE_GENERATION: entry.cache_generation}
-        # Before the rest, since each part's first entry says where a worker may have its own.
-        record.members = _tokens(look, entry, members, children)
+        # This comes first, because a part gets its top-level path when its entry is made.
+        record.members = _tokens(check, entry, members, children)
         if not isinstance(obj, type):
-            record.make, _ = look.dump(_call_to_make(look, entry, children), entry, children)
+            record.make, _ = check.dump(_call_to_make(check, entry, children), entry, children)
     except Exception as error:
         record.error = failure_text(error)
     entry.children = list(dict.fromkeys(children))
@@ -73,35 +73,35 @@ def update_members(look: Look, entry: Entry) -> None:
 
 def _has_own_in_workers(entry: Entry) -> bool:
     """A class inside another object may have been put there later, unless it was defined there."""
-    if entry.home is None or not isinstance(entry.obj, type) or len(entry.home) == 2:
-        return entry.home is not None
-    return entry.obj.__qualname__ == ".".join(map(str, entry.home[1:]))
+    if entry.path is None or not isinstance(entry.obj, type) or len(entry.path) == 2:
+        return entry.path is not None
+    return entry.obj.__qualname__ == ".".join(map(str, entry.path[1:]))
 
 
 def _tokens(
-    look: Look, entry: Entry, members: Mapping[Any, Any], children: list[Entry]
+    check: Check, entry: Entry, members: Mapping[Any, Any], children: list[Entry]
 ) -> dict[Any, Member]:
     tokens: dict[Any, Member] = {}
-    volatile, is_class = [], isinstance(entry.obj, type)
+    replaceable, is_class = [], isinstance(entry.obj, type)
     for key, value in members.items():
         if type(key) not in (str, int, tuple):
             raise TypeError(f"one of its values cannot be pickled, under the key {key!r:.50}")
         if value is ABSENT or is_small_atom(value):
             tokens[key] = None if value is ABSENT else (value,)
             continue
-        child = look.current(value, entry.home and (*entry.home, key))
+        child = check.current(value, entry.path and (*entry.path, key))
         if is_class and child.form is not Form.MEMBERS and not _is_plain(entry.obj, key, value):
             # The class's machinery, which changes only with the class.
-            look.at(child).fixed |= not look.is_global(value)
-        if child.form is Form.WHOLE and not child.fixed:
-            volatile.append(child)
+            check.refresh(child).is_constant |= not check.is_global(value)
+        if child.form is Form.WHOLE and not child.is_constant:
+            replaceable.append(child)
         children.append(child)
         tokens[key] = child.token
-    entry.volatile = volatile
+    entry.replaceable = replaceable
     return tokens
 
 
-def _call_to_make(look: Look, entry: Entry, children: list[Entry]) -> tuple[Any, ...]:
+def _call_to_make(check: Check, entry: Entry, children: list[Entry]) -> tuple[Any, ...]:
     obj = entry.obj
     if type(obj) is CACHE_WRAPPER:
         return make_cache, obj.__wrapped__, obj.cache_parameters()
@@ -110,7 +110,7 @@ def _call_to_make(look: Look, entry: Entry, children: list[Entry]) -> tuple[Any,
     annotations = b""
     with contextlib.suppress(Exception):
         if obj.__annotations__:
-            annotations, _ = look.dump(dict(obj.__annotations__), entry, children)
+            annotations, _ = check.dump(dict(obj.__annotations__), entry, children)
     names = {name: getattr(obj, name) for name in _FUNCTION_NAMES}
     if entry.scope is None:
         place: object = obj.__globals__["__name__"]
@@ -120,24 +120,24 @@ def _call_to_make(look: Look, entry: Entry, children: list[Entry]) -> tuple[Any,
     return make_function, obj.__code__, place, names, annotations
 
 
-def _submodules_used(look: Look, entry: Entry, members: dict[Any, Any]) -> dict[Any, Any]:
+def _submodules_used(check: Check, entry: Entry, members: dict[Any, Any]) -> dict[Any, Any]:
     """Also settles whose globals the function has, and which of them it needs."""
-    fn, entries = entry.obj, look.entries
+    fn, entries = entry.obj, check.entries
     module = fn.__globals__.get("__name__")
     in_module = fn.__globals__ is getattr(sys.modules.get(module), "__dict__", None)
-    is_library_code = is_standard(module) or entry.home or hasattr(fn, "__wrapped__")
+    is_library_code = is_standard(module) or entry.path or hasattr(fn, "__wrapped__")
     if in_module and is_library_code and entries.modules.is_importable(module):
         return {}
     entry.scope = entries.scope_of(fn.__globals__, fn.__code__)
     entry.uses = uses = uses_of(fn.__code__)
-    entry.mentions = _names_mentioned(fn)
-    values = [*members.values(), *map(look.values_of(entry.scope).get, uses.reads)]
+    entry.looked_up_names = _looked_up_names(fn)
+    values = [*members.values(), *map(check.values_of(entry.scope).get, uses.reads)]
     packages = [value for value in values if type(value) is ModuleType]
     used = [name for package in packages for name in submodules(package, uses.attributes)]
     return {("module", name): sys.modules[name] for name in used}
 
 
-def _names_mentioned(obj: Any) -> list[str]:
+def _looked_up_names(obj: Any) -> list[str]:
     """Its own name, by which pickle finds it, and those in annotations that are strings."""
     names = {obj.__qualname__.partition(".")[0]}
     with contextlib.suppress(Exception):
@@ -147,18 +147,18 @@ def _names_mentioned(obj: Any) -> list[str]:
 
 
 def _class_members(
-    look: Look, entry: Entry, record: Record, children: list[Entry]
+    check: Check, entry: Entry, record: Record, children: list[Entry]
 ) -> dict[str, Any]:
-    cls, entries = entry.obj, look.entries
+    cls, entries = entry.obj, check.entries
     module = sys.modules.get(cls.__module__)
     if module is not None and not entries.modules.is_importable(cls.__module__):
-        entry.scope, entry.mentions = entries.scope_of(vars(module)), _names_mentioned(cls)
-    if entry.home is None:
+        entry.scope, entry.looked_up_names = entries.scope_of(vars(module)), _looked_up_names(cls)
+    if entry.path is None:
         args, members = take_class_apart(cls)
         # pydantic keeps every local of the function that defined a model, for a rebuild.
         if "__pydantic_parent_namespace__" in members:
             members["__pydantic_parent_namespace__"] = None
-        record.make, _ = look.dump((make_class, *args), entry, children)
+        record.make, _ = check.dump((make_class, *args), entry, children)
         return members
     record.error = f"the script's top level did not define {cls.__qualname__} in this worker"
     assert entries.script is not None
@@ -171,7 +171,7 @@ def _class_members(
         else:
             others.append(value)
             members.pop(name, None)
-    children += look.definitions_in(others)
+    children += check.definitions_in(others)
     return members
 
 

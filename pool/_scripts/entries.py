@@ -15,7 +15,7 @@ from collections import OrderedDict
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .._pickling import lent
+from .._pickling import sent_code
 from .._pickling.by_value import ByValue, modules_registered_by_value
 from .._pickling.generators import reduce_own_generator
 from .._pickling.makers import imported
@@ -29,7 +29,7 @@ from .script import Script, find_script
 from .store import copy_of
 
 if TYPE_CHECKING:
-    from .record import Home
+    from .record import TopLevelPath
 
 CACHE_WRAPPER = type(functools.lru_cache(int))
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)
@@ -53,13 +53,13 @@ class Form(enum.Enum):
 
 
 class Entry:
-    """One object, as it was at the last look. It is held here, so its id cannot be reused."""
+    """One object, as it was at the last check. It is held here, so its id cannot be reused."""
 
     form: Form | None = None
     record: Record | None = None
     version = 0
-    looked = -1.0
-    fixed = False  # It cannot change, so it needs no second look.
+    checked_at = -1.0
+    is_constant = False  # It cannot change, so it needs no second check.
     is_generator = False
     parts: list[Any] | None = None  # What it held directly, if nothing else in it can change.
     shape: object = None  # For MEMBERS: its keys, and whatever else its record was made from.
@@ -68,13 +68,13 @@ class Entry:
     cache_generation = 0
     cache_inputs: tuple[object, int] | None = None
 
-    def __init__(self, obj: Any, home: Home | None, token: int | None = None) -> None:
+    def __init__(self, obj: Any, path: TopLevelPath | None, token: int | None = None) -> None:
         self.obj = obj
-        self.home = home
+        self.path = path  # Where a worker's run of the top level makes the same object.
         self.token = token or new_number()
         self.children: list[Entry] = []
-        self.volatile: list[Entry] = []  # Its children that may get successors.
-        self.mentions: list[str] = []  # Globals that it may look up by name.
+        self.replaceable: list[Entry] = []  # Children that a change would replace.
+        self.looked_up_names: list[str] = []  # Globals that it may look up by name.
 
     def publish(self, record: Record) -> None:
         if self.record is None or vars(record) != vars(self.record):
@@ -94,7 +94,7 @@ class Scope(Entry):
     """The globals of code that crosses by value."""
 
     form = Form.NAMESPACE
-    fixed = True
+    is_constant = True
     is_used_as_module = False  # So a task may read any of its names.
 
     def __init__(self, namespace: dict[str, Any], is_main: bool) -> None:
@@ -133,7 +133,7 @@ class Entries(Reducers):
         self.by_value = ByValue()
         self.by_id: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
         self.scopes: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()
-        self.met = _Met()
+        self.referred_to = _ReferredTo()
         self._lambdas: weakref.WeakValueDictionary[object, Entry] = weakref.WeakValueDictionary()
         self._kept: OrderedDict[Entry, None] = OrderedDict()
         self._lock = threading.RLock()
@@ -142,7 +142,7 @@ class Entries(Reducers):
     def reduce(self, obj: Any) -> Any:
         if self.is_definition(obj):
             entry = self.entry_of(obj)
-            self.met.entries.append(entry)
+            self.referred_to.entries.append(entry)
             return copy_of, (entry.token,)
         return self.reduce_value(obj)
 
@@ -163,7 +163,7 @@ class Entries(Reducers):
             return bool(made_in_python) and not self.modules.by_reference(obj)
         return kind is ModuleType and not self.modules.is_importable(obj.__name__)
 
-    def entry_of(self, obj: Any, home: Home | None = None) -> Entry:
+    def entry_of(self, obj: Any, path: TopLevelPath | None = None) -> Entry:
         if (entry := self.by_id.get(id(obj))) is not None:
             return entry
         with self._lock:
@@ -171,20 +171,20 @@ class Entries(Reducers):
                 scope = self.scope_of(vars(obj))
                 scope.is_used_as_module = True
                 return scope
-            if home is None and _is_plain_lambda(obj):
+            if path is None and _is_plain_lambda(obj):
                 # It is a new function each time that its line runs, yet always the same.
                 key = id(obj.__code__), id(obj.__globals__)
                 if (entry := self._lambdas.get(key)) is None or not _is_plain_lambda(entry.obj):
                     entry = self._lambdas[key] = self._add(obj, None)
                 return entry
-            return self.by_id.get(id(obj)) or self._add(obj, home)
+            return self.by_id.get(id(obj)) or self._add(obj, path)
 
-    def _add(self, obj: Any, home: Home | None) -> Entry:
+    def _add(self, obj: Any, path: TopLevelPath | None) -> Entry:
         is_class = issubclass(type(obj), type)
         token = _class_tokens.setdefault(obj, new_number()) if is_class else None
-        entry = self.by_id[id(obj)] = Entry(obj, home, token)
+        entry = self.by_id[id(obj)] = Entry(obj, path, token)
         if is_class or type(obj) is FunctionType:
-            lent.by_token[entry.token] = obj
+            sent_code.by_token[entry.token] = obj
         return entry
 
     def replace(self, entry: Entry) -> Entry:
@@ -193,7 +193,7 @@ class Entries(Reducers):
         return new
 
     def keep(self, entry: Entry) -> None:
-        """Spare later calls from sending a definition again."""
+        """Keep a definition's entry alive, so that later calls need not send it again."""
         if not self._is_worth_keeping(entry.obj):
             if type(entry.obj) is FunctionType:
                 self.keep(self.entry_of(entry.obj.__code__))
@@ -241,7 +241,7 @@ def are_same(parts: list[Any] | None, others: list[Any] | None) -> bool:
     return all(map(operator.is_, parts, others))
 
 
-class _Met(threading.local):
+class _ReferredTo(threading.local):
     """The entries that this thread's pickling has referred to."""
 
     def __init__(self) -> None:

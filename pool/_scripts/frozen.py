@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .._pickling.exceptions import reduce_exception
-from .._pickling.makers import thaw
+from .._pickling.makers import load_frozen
 from .._pickling.members import ATOMS
 from .entries import Entries, Entry
 
@@ -21,7 +21,10 @@ class Frozen:
         self.data, self.buffers, self.entries = data, buffers, entries
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return thaw, (pickle.PickleBuffer(self.data), [*map(pickle.PickleBuffer, self.buffers)])
+        return load_frozen, (
+            pickle.PickleBuffer(self.data),
+            [*map(pickle.PickleBuffer, self.buffers)],
+        )
 
 
 def may_reuse_items(items: object) -> bool:
@@ -46,15 +49,15 @@ class Freezer(pickle.Pickler):
     def freeze(self, item: Any) -> Any:
         if type(item) in ATOMS or (type(item) is tuple and ATOMS.issuperset(map(type, item))):
             return item
-        met = self._entries.met.entries
+        referred_to = self._entries.referred_to.entries
         try:
             self.dump(item)
             buffers = [self._copy(at, buffer.raw()) for at, buffer in enumerate(self._buffers)]
-            return Frozen(self._share("item", self._file.getvalue()), buffers, met.copy())
+            return Frozen(self._share("item", self._file.getvalue()), buffers, referred_to.copy())
         except Exception:
             return item  # It holds a SharedBuffer, or its task will fail with the reason.
         finally:
-            met.clear()
+            referred_to.clear()
             self._buffers.clear()
             self._file.seek(0)
             self._file.truncate()

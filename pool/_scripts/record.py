@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     # The token of a namespace, then the keys that lead from its top level to an object.
-    Home = tuple[Any, ...]
+    TopLevelPath = tuple[Any, ...]
     # A token, or a tuple around a number or a string. None stands for no value.
     Member = int | tuple[object] | None
 
@@ -25,7 +25,7 @@ class Record:
     contents: bytes | None = None  # A pickle of all that a dict, list, set or instance holds.
     members: dict[Any, Member] | None = None  # The parts of a function or class, one by one.
     # Where the worker's own run of the top level may have left the same object, and its kind.
-    home: Home | None = None
+    path: TopLevelPath | None = None
     kind = ""
     prefer_own = False  # Use that object even if it differs, and bring it up to date.
     digest: bytes | None = None  # If that object has this fingerprint, it is up to date.

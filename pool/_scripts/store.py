@@ -66,7 +66,7 @@ class Store:
         self._own: set[int] = set()  # Ids of the top level's objects that stand for a token.
         self._building: set[int] = set()
         self._retries: list[Callable[[], object]] = []
-        self._lent: MutableMapping[int, Any] = {}
+        self._code_by_token: MutableMapping[int, Any] = {}
 
     def clear(self) -> None:
         """At exit, so that files which only the store holds are closed."""
@@ -75,11 +75,11 @@ class Store:
     def apply_pending(self) -> None:
         """A frame stays listed while it is applied, so that other threads wait for it."""
         with self._lock:
-            if type(self._lent) is dict:
+            if type(self._code_by_token) is dict:
                 import weakref
 
-                self.reducers.borrowed = weakref.WeakKeyDictionary()
-                self._lent = weakref.WeakValueDictionary()
+                self.reducers.parent_tokens = weakref.WeakKeyDictionary()
+                self._code_by_token = weakref.WeakValueDictionary()
             while self.pending:
                 try:
                     self._apply(*loads(self.pending[0]))
@@ -101,7 +101,7 @@ class Store:
             try:
                 self._fill(record, self.objects[record.token])
             except Exception as error:
-                self._withdraw(record.token, _reason(error))
+                self._unbind_everywhere(record.token, _reason(error))
         for scope, name, member, unless_assigned, may_keep_own in variables:
             try:
                 module = self.get(scope)
@@ -118,7 +118,7 @@ class Store:
     def _drop(self, token: int) -> None:
         record = self._records.get(token)
         if record and len(record.contents or record.make or b"") >= _WORTH_FREEING:
-            self._withdraw(token, None)
+            self._unbind_everywhere(token, None)
         tables: list[dict[int, Any]]
         tables = [self._records, self.objects, self._members, self._copy_numbers]
         for table in tables:
@@ -126,7 +126,7 @@ class Store:
         if record and record.kind == "namespace":
             self._bound = {key: value for key, value in self._bound.items() if key[0] != token}
 
-    def _withdraw(self, token: int, reason: str | None) -> None:
+    def _unbind_everywhere(self, token: int, reason: str | None) -> None:
         """Take an object out of every namespace that has it."""
         obj = self.objects.pop(token, ABSENT)
         for module in self._namespaces().values():
@@ -145,7 +145,9 @@ class Store:
 
     def owners(self) -> dict[int, Any]:
         """The namespaces and classes whose names follow the parent's, by token."""
-        classes = {token: obj for token, obj in self._lent.items() if isinstance(obj, type)}
+        classes = {
+            token: obj for token, obj in self._code_by_token.items() if isinstance(obj, type)
+        }
         return {**self._namespaces(), **classes}
 
     def get(self, token: int) -> Any:
@@ -157,7 +159,7 @@ class Store:
             return obj
 
     def get_whole(self, token: int) -> Any:
-        """As `get`, from outside the store."""
+        """As `get`, and also sets the parts that had to wait for other objects."""
         with self._lock:
             obj = self.get(token)
             if self._retries and not self._building:
@@ -190,7 +192,7 @@ class Store:
         token = record.token
         self._building.add(token)
         try:
-            obj = self._lent.get(token, ABSENT)
+            obj = self._code_by_token.get(token, ABSENT)
             up_to_date = obj is ABSENT and own is not ABSENT and self._is_unchanged(record, own)
             if obj is ABSENT and own is not ABSENT and (up_to_date or record.prefer_own):
                 obj = own
@@ -201,7 +203,7 @@ class Store:
             self._building.remove(token)
         self.objects[token] = obj
         if record.members is not None and (type(obj) is FunctionType or isinstance(obj, type)):
-            self.reducers.borrowed[obj], self._lent[token] = token, obj
+            self.reducers.parent_tokens[obj], self._code_by_token[token] = token, obj
         try:
             if not up_to_date:
                 self._fill(record, obj)
@@ -225,12 +227,12 @@ class Store:
 
     def _own_object(self, record: Record) -> Any:
         """What this worker's top level has left in the same place, if it is of the same kind."""
-        if record.home is None:
+        if record.path is None:
             return ABSENT
-        self.get(record.home[0])
+        self.get(record.path[0])
         own: Any = self.top_level
         try:
-            for key in record.home[1:]:
+            for key in record.path[1:]:
                 own = members_of(own)[key]
         except (KeyError, TypeError):
             return ABSENT
@@ -271,7 +273,7 @@ class Store:
                 self._set(record.token, obj, key, None)
             if type(obj) is FunctionType and {"registry", "dispatch", "_clear_cache"} <= new.keys():
                 _forget_dispatches(obj)
-        elif record.error and record.home is None:
+        elif record.error and record.path is None:
             raise CannotCross(record.error)
 
     def _set(

@@ -14,15 +14,15 @@ from typing import Any
 from .._pickling.generators import count_copy
 from .._pickling.members import ABSENT, is_small_atom, kind_of
 from .bytecode import Uses
+from .check import Check
 from .code_records import update_members, update_scope
 from .entries import CACHE_WRAPPER, Entries, Entry, Form, Scope, Variable
-from .look import Look
 from .record import MAIN, Record, cannot_cross
 from .value_records import update_value
 
 Key = tuple[int, str]  # A namespace's token, and a name in it.
 
-_SLOW_LOOK = 0.001
+_SLOW_CHECK = 0.001
 _WORTH_TIMING = 0.0001
 _NEVER_SENT = {"__builtins__", "__spec__", "__loader__", "In", "Out"}
 
@@ -30,7 +30,7 @@ _log = logging.getLogger("glasspool")
 
 
 class Needs:
-    """What one call needs, as it was at the look. While this exists, workers keep all of it."""
+    """What one call needs, as it was at the check. While this exists, workers keep all of it."""
 
     def __init__(self) -> None:
         self.records: dict[Entry, tuple[int, Record]] = {}
@@ -47,22 +47,22 @@ class Variables:
         self.entries = entries
         self.pinned: set[Key] = set()  # What the initializer assigns.
         self.calls = 0  # That have needed the script.
-        self._calls_at_last_look = 0
-        self._slow_looks: Counter[str] = Counter()
+        self._calls_at_last_check = 0
+        self._slow_checks: Counter[str] = Counter()
 
     def needs(
         self, roots: list[Entry], since: float, snapshots: dict[int, dict[str, Any]]
     ) -> Needs:
         """Raises `SerializationError` if the call is sure to want a global that cannot cross."""
-        look = Look(self.entries, since, snapshots, _update)
-        walk = _Walk(look, self.pinned)
+        check = Check(self.entries, since, snapshots, _update)
+        walk = _Walk(check, self.pinned)
         for root in roots:
             self.entries.keep(root)
         walk.run(roots)
         for cache in walk.caches:
-            _follow_inputs(look, cache, self.pinned)
+            _follow_inputs(check, cache, self.pinned)
             walk.include(cache)
-        walk.check(roots)
+        walk.raise_if_any_cannot_cross(roots)
         self._report_cost(walk.costs)
         if walk.found_changes:
             self.entries.forget_replaced()
@@ -71,12 +71,12 @@ class Variables:
     def _report_cost(self, costs: Counter[str]) -> None:
         if not costs:
             return
-        calls, self._calls_at_last_look = self.calls - self._calls_at_last_look, self.calls
+        calls, self._calls_at_last_check = self.calls - self._calls_at_last_check, self.calls
         each = costs.total() / max(calls, 1)
         [(name, _)] = costs.most_common(1)
-        self._slow_looks[name] += each > _SLOW_LOOK
-        # The second time, so that one pause of the process does not count.
-        if each > _SLOW_LOOK and self._slow_looks[name] == 2:
+        self._slow_checks[name] += each > _SLOW_CHECK
+        # Warn at the second slow check, so that one pause of the process does not count.
+        if each > _SLOW_CHECK and self._slow_checks[name] == 2:
             _log.warning(
                 "Checking the global %r for changes adds %.1f ms to each call that uses it. "
                 "To avoid that, move it to a module, or set it in the pool's initializer.",
@@ -85,19 +85,19 @@ class Variables:
             )
 
 
-def _update(look: Look, entry: Entry) -> Entry:
+def _update(check: Check, entry: Entry) -> Entry:
     if isinstance(entry, Scope):
-        update_scope(look, entry)
+        update_scope(check, entry)
     if entry.form in (Form.WHOLE, Form.CONTENTS):
-        entry = update_value(look, entry)
+        entry = update_value(check, entry)
     if entry.form is Form.MEMBERS:
-        update_members(look, entry)
+        update_members(check, entry)
     return entry
 
 
-def _follow_inputs(look: Look, cache: Entry, pinned: set[Key]) -> None:
+def _follow_inputs(check: Check, cache: Entry, pinned: set[Key]) -> None:
     """Have workers empty an `lru_cache` if its inputs changed, or the parent's was emptied."""
-    walk = _Walk(look, pinned)
+    walk = _Walk(check, pinned)
     walk.run([cache])
     versions = [v for e, (v, _) in walk.needs.records.items() if type(e.obj) is not CACHE_WRAPPER]
     inputs = versions, [variable.number for variable, _ in walk.needs.reads.values()]
@@ -106,7 +106,7 @@ def _follow_inputs(look: Look, cache: Entry, pinned: set[Key]) -> None:
     cache.cache_inputs = inputs, size
     if inputs != old_inputs or size < old_size:
         cache.cache_generation += 1
-        update_members(look, cache)
+        update_members(check, cache)
 
 
 class _Walk:
@@ -116,12 +116,12 @@ class _Walk:
     reached through a class or a value may never be, so it fails a task only if the task reads it.
     """
 
-    def __init__(self, look: Look, pinned: set[Key]) -> None:
+    def __init__(self, check: Check, pinned: set[Key]) -> None:
         self.needs = Needs()
         self.caches: list[Entry] = []
-        self.costs: Counter[str] = Counter()  # Of looks that found no change, by global.
+        self.costs: Counter[str] = Counter()  # Of checks that found no change, by global.
         self.found_changes = False
-        self._look = look
+        self._check = check
         self._pinned = pinned
         self._certain: list[tuple[Entry, str]] = []
         self._possible: list[tuple[Entry, str]] = []
@@ -138,9 +138,9 @@ class _Walk:
         assert entry.record is not None
         self.needs.records[entry] = entry.version, entry.record
 
-    def _timed_look(self, entry: Entry, name: str) -> Entry:
+    def _timed_refresh(self, entry: Entry, name: str) -> Entry:
         version, began = entry.version, monotonic()
-        current = self._look.at(entry)
+        current = self._check.refresh(entry)
         if current.version != version:
             self.found_changes = True
         elif (cost := monotonic() - began) > _WORTH_TIMING:
@@ -148,23 +148,23 @@ class _Walk:
         return current
 
     def _visit(self, entry: Entry, name: str, certain: bool) -> None:
-        # The entry that holds this one has looked at it already, and has put in any successor.
+        # The entry that holds this one has checked it already, and replaced it if it changed.
         if entry.form is not Form.WHOLE:
-            self._timed_look(entry, name)
+            self._timed_refresh(entry, name)
         self.include(entry)
         kind = type(entry.obj)
         if kind is CACHE_WRAPPER and entry.form is Form.MEMBERS:
             self.caches.append(entry)
         certain = certain and (kind is FunctionType or kind is CACHE_WRAPPER)
         (self._certain if certain else self._possible).extend((c, name) for c in entry.children)
-        if entry.home is not None:
-            self._possible.append((self._look.entries.main_scope(), name))
+        if entry.path is not None:
+            self._possible.append((self._check.entries.main_scope(), name))
         if isinstance(entry, Scope):
             if entry.is_used_as_module:
                 self._read_all(entry, object)
         elif entry.scope is not None:
-            values = self._look.values_of(entry.scope)
-            for mentioned in entry.mentions:
+            values = self._check.values_of(entry.scope)
+            for mentioned in entry.looked_up_names:
                 if _is_code(values.get(mentioned)):
                     self._read(entry.scope, mentioned)
             if entry.uses is not None:
@@ -172,14 +172,14 @@ class _Walk:
 
     def _follow(self, scope: Scope, uses: Uses, reader: str | None) -> None:
         """`reader` names the function, if the task is certain to want it."""
-        values = self._look.values_of(scope)
+        values = self._check.values_of(scope)
         for name in uses.reads:
             # A name that is missing is a built-in, unless the script has deleted it.
             if name in values or name in scope.names_seen or name in self._deleted(scope):
                 self._read(scope, name, reader)
         for name in uses.writes:
             variable = self.needs.writes[scope.token, name] = scope.variable(name, values)
-            # Where it costs nothing, catch up first, so that the task's assignment is the later.
+            # Send the parent's value if that is cheap, so that it cannot later undo the task's.
             if variable.entry is not None or is_small_atom(variable.value):
                 self._read(scope, name)
             if reader:
@@ -196,11 +196,11 @@ class _Walk:
             self._read_all(scope, type)
 
     def _deleted(self, scope: Scope) -> Iterable[str]:
-        script = self._look.entries.script
+        script = self._check.entries.script
         return script.assigned_later if script and scope.token == MAIN else ()
 
     def _read_all(self, scope: Scope, kind: type) -> None:
-        for name, value in list(self._look.values_of(scope).items()):
+        for name, value in list(self._check.values_of(scope).items()):
             if not name.startswith("_") and issubclass(type(value), kind):
                 self._read(scope, name)
 
@@ -210,19 +210,19 @@ class _Walk:
             return
         if name in _NEVER_SENT and (name.startswith("_") or "_ih" in scope.obj):
             return
-        variable, entry = scope.variable(name, self._look.values_of(scope)), None
+        variable, entry = scope.variable(name, self._check.values_of(scope)), None
         if variable.value is not ABSENT:
-            entry = self._look.entries.entry_of(variable.value)
+            entry = self._check.entries.entry_of(variable.value)
             if entry.form is None:
-                entry = self._look.current(variable.value)
-            entry = variable.entry = self._timed_look(entry, name)
+                entry = self._check.current(variable.value)
+            entry = variable.entry = self._timed_refresh(entry, name)
             (self._certain if reader else self._possible).append((entry, name))
             if reader:
                 self._wanted[key] = entry, reader
         self._possible.append((scope, name))
         self.needs.reads[key] = variable, entry
 
-    def check(self, roots: list[Entry]) -> None:
+    def raise_if_any_cannot_cross(self, roots: list[Entry]) -> None:
         for root in roots:
             if reason := _why_it_cannot_cross(root):
                 raise pickle.PicklingError(f"{kind_of(root.obj)} cannot cross: {reason}")
@@ -233,7 +233,7 @@ class _Walk:
 
 
 def _why_it_cannot_cross(entry: Entry) -> str | None:
-    return entry.record.error if entry.record and entry.record.home is None else None
+    return entry.record.error if entry.record and entry.record.path is None else None
 
 
 def _is_code(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""One look at the script: finds its globals, and pickles values that refer to them."""
+"""One check of the script for changes: finds its globals, and pickles values that refer to them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .entries import Entries, Entry, Form, Scope
 from .record import MAIN, Record
 
 if TYPE_CHECKING:
-    from .record import Home
+    from .record import TopLevelPath
 
 _IMMUTABLE = (
     *(tuple, frozenset, range, type, enum.Enum, logging.Logger),
@@ -43,15 +43,15 @@ def _has_standard_pickle(kind: Any) -> bool:
     return inherited and kind not in copyreg.dispatch_table and not hasattr(kind, "__setstate__")
 
 
-class Look:
-    """Entries that were looked at after `since` count as up to date."""
+class Check:
+    """Entries that were checked after `since` count as up to date."""
 
     def __init__(
         self,
         entries: Entries,
         since: float,
         snapshots: dict[int, dict[str, Any]],
-        update: Callable[[Look, Entry], Entry],
+        update: Callable[[Check, Entry], Entry],
     ) -> None:
         self.entries = entries
         self.since = since
@@ -61,28 +61,28 @@ class Look:
         self._snapshots = snapshots  # Of namespaces as they were at submission, by id.
         self._update = update
         self._indexed: set[Scope] = set()
-        self._globals: dict[int, Home | None] = {}
+        self._globals: dict[int, TopLevelPath | None] = {}
 
     def values_of(self, scope: Scope) -> dict[str, Any]:
         values: dict[str, Any] = self._snapshots.get(id(scope.obj), scope.obj)
         return values
 
-    def at(self, entry: Entry) -> Entry:
-        """Update its record. Returns it, or its successor if it crosses whole and has changed."""
-        if entry.looked > self.since or (entry.fixed and entry.record is not None):
+    def refresh(self, entry: Entry) -> Entry:
+        """Update the entry's record. A WHOLE entry that changed is replaced by the one returned."""
+        if entry.checked_at > self.since or (entry.is_constant and entry.record is not None):
             return entry
         if entry.form is None:
             self._classify(entry)
-            return self.at(entry)
-        entry.looked = self.now
+            return self.refresh(entry)
+        entry.checked_at = self.now
         return self._update(self, entry)
 
-    def current(self, obj: Any, home: Home | None = None) -> Entry:
+    def current(self, obj: Any, path: TopLevelPath | None = None) -> Entry:
         """The entry whose token stands for the object as it is now."""
-        entry = self.entries.entry_of(obj, home)
+        entry = self.entries.entry_of(obj, path)
         if entry.form is None:
             self._classify(entry)
-        return self.at(entry) if entry.form is Form.WHOLE else entry
+        return self.refresh(entry) if entry.form is Form.WHOLE else entry
 
     def is_global(self, obj: object) -> bool:
         return id(obj) in self._globals
@@ -105,17 +105,17 @@ class Look:
     def _classify(self, entry: Entry) -> None:
         obj = entry.obj
         self._index_globals()
-        entry.home = self._globals.get(id(obj)) or entry.home
+        entry.path = self._globals.get(id(obj)) or entry.path
         entry.form = Form.WHOLE
         by_name = type(obj) in ATOMS or issubclass(type(obj), ModuleType)
         place = None if by_name else self.imported.get(id(obj))
         if place and self.entries.modules.is_importable(place[0]):
-            entry.home, entry.fixed = None, True
+            entry.path, entry.is_constant = None, True
             entry.publish(Record(entry.token, make=pickle.dumps((imported, *place), 5)))
         elif self.entries.is_definition(obj):
             entry.form = Form.MEMBERS
         elif issubclass(type(obj), generator_types()) and not reduce_own_generator(obj):
-            entry.home, entry.is_generator = None, True
+            entry.path, entry.is_generator = None, True
         elif type(obj) in (dict, list, set) or self._is_plain_instance(obj):
             entry.form = Form.CONTENTS
 
@@ -165,7 +165,7 @@ class Look:
                 immutable = False
                 return None
             children.append(child)
-            immutable = immutable and (child.fixed or child.form is not Form.WHOLE)
+            immutable = immutable and (child.is_constant or child.form is not Form.WHOLE)
             return child.token
 
         pickler = _Pickler(file := _Output(previous or b""), token_of, self._reduce)

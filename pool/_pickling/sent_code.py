@@ -8,7 +8,7 @@ from typing import Any
 by_token: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def given_back(token: int, name: str) -> Any:
+def original_of(token: int, name: str) -> Any:
     if (obj := by_token.get(token)) is None:
         raise LookupError(f"{name} has been redefined or deleted since it was sent")
     return obj
