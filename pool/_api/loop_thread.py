@@ -9,13 +9,13 @@ import functools
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import Context
 from time import monotonic
 from typing import cast
 
+from .._loops.inbox import Inbox
 from .._loops.loop import Callback
 from .._platform import greenlets
 from .future import FutureCall
@@ -38,8 +38,9 @@ class LoopThread:
         self._opened: Future[None] = Future()
         self._ended = threading.Event()
         self._pool = pool
-        self._inbox: deque[FutureCall | Callback] = deque()
-        self._wake_due = True  # Until the pool is open.
+        self._is_serving = False
+        self._inbox: Inbox[FutureCall | Callback] = Inbox(self._schedule, self._drain)
+        self.post = self._inbox.post
         # Not a submitter's, or listeners and callbacks would see some request's variables.
         self._context = Context()
         self._loop = Context().run(greenlets.new_event_loop)
@@ -82,6 +83,7 @@ class LoopThread:
         except BaseException as error:
             self._opened.set_exception(error)
             return
+        self._is_serving = True
         self._opened.set_result(None)
         self._drain()
         await self._stopping.wait()
@@ -92,17 +94,11 @@ class LoopThread:
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
-    def post(self, work: FutureCall | Callback) -> None:
-        self._inbox.append(work)
-        if not self._wake_due:
-            try:
-                self._wake_due = True
-                self._loop.call_soon_threadsafe(self._drain, context=self._context)
-            except RuntimeError:
-                pass  # The pool has closed, so nothing is left to act on.
-            except BaseException:
-                self._wake_due = False  # Or after Ctrl-C, nothing would wake the loop again.
-                raise
+    def _schedule(self, callback: Callback) -> None:
+        try:
+            self._loop.call_soon_threadsafe(callback, context=self._context)
+        except RuntimeError:
+            return  # The pool has closed, so nothing is left to act on.
 
     def wait_until_ready(self) -> Future[None]:
         self.refuse_to_block()
@@ -157,7 +153,8 @@ class LoopThread:
         self.post(self._driver.settle)
 
     def _drain(self) -> None:
-        self._wake_due = False
+        if not self._is_serving:
+            return
         inbox, submit = self._inbox, self._driver.scheduler.submit
         count = min(len(inbox), _SLICE)
         for _ in range(count):
@@ -167,9 +164,8 @@ class LoopThread:
             else:
                 work()
         self._driver.settle(burst=count > 1)
-        if inbox and not self._wake_due:
-            self._wake_due = True
-            self._loop.call_soon(self._drain, context=self._context)
+        if inbox:
+            inbox.wake()
 
 
 def _finish_at_exit() -> None:

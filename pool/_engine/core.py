@@ -14,7 +14,7 @@ from .._arguments import DEFAULT, Timeout, time_limit
 from .._errors import PoolError
 from .._in_worker import refuse_while_loading
 from .._launch.local.link import require_posix
-from .._loops.loop import current_loop
+from .._loops.current import current_loop
 from .._platform.greenlets import refuse_eventlet
 from .._scheduling import messages
 from .._scheduling.records import Totals

@@ -12,7 +12,6 @@ import logging
 import multiprocessing
 import os
 import sys
-import weakref
 from collections.abc import Collection, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
@@ -28,6 +27,7 @@ from .._launch.local.command import import_path
 from .._launch.local.inherited import pin_inherited
 from .._launch.local.process import over_memory_limit
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
+from .._platform.forks import disown_after_fork
 from .._scheduling import messages
 from .._scheduling.records import Outbox, Slot, Task
 from .._scheduling.scheduler import Scheduler
@@ -45,23 +45,12 @@ from .transfers import Transfers
 if TYPE_CHECKING:
     from .core import Core
 
-_drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
-
-
-def _disown_after_fork() -> None:
-    for driver in _drivers:
-        driver.forked = True
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_disown_after_fork)
-
 
 class Driver:
     def __init__(self, core: Core, loop: Loop) -> None:
         self.loop = loop
         self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
-        _drivers.add(self)
+        disown_after_fork(self)
         self.ended = False
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
@@ -168,6 +157,9 @@ class Driver:
             self.scheduler.destroy(monotonic())
         self._notify()
         self.settle()
+
+    def disown(self) -> None:
+        self.forked = True
 
     def abandon(self) -> None:
         """End everything now, without the event loop, which has ended or stopped."""

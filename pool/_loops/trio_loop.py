@@ -15,14 +15,6 @@ from trio import lowlevel
 from .loop import Callback, Waiter, Work, nothing
 
 
-def in_trio() -> bool:
-    try:
-        lowlevel.current_task()
-    except RuntimeError:
-        return False
-    return True
-
-
 class _Waiter:
     _task: lowlevel.Task | None = None
     _done = False
@@ -156,7 +148,7 @@ class TrioLoop:
                 if not self._soon:
                     self._idle = _Waiter()
                     await self._idle
-                # trio shuffles each batch. A turn's wait lets tasks that were woken go first.
+                # trio runs ready tasks in random order, so wait a turn to let woken tasks go first.
                 await lowlevel.checkpoint()
                 batch, self._soon = self._soon, []
                 for callback in batch:

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..._loops.inbox import Inbox
 from ..._loops.loop import Callback
 from .private_apis import encode_on_the_loop
 
@@ -27,11 +28,9 @@ class Channel:
     """One thread may send while `run` is on another, on whose loop `call` calls things."""
 
     def __init__(self, call: Callable[[Callback], object]) -> None:
-        self.unsent: deque[Message] = deque()
-        self._urgent: deque[Message] = deque()
-        self._call = call
         self._ready = asyncio.Event()
-        self._wake_due = False
+        self.unsent: Inbox[Message] = Inbox(call, self._ready.set)
+        self._urgent: deque[Message] = deque()
         self._credit = WINDOW
         self._used = 0
 
@@ -40,20 +39,19 @@ class Channel:
         return self._credit <= 0
 
     def send(self, *message: Any) -> None:
-        self.unsent.append(message)
-        self._wake()
+        self.unsent.post(message)
 
     def send_data(self, data: bytes, tickets: bytes = b"") -> None:
         view = memoryview(data)
         self.unsent.append(("data", view[:CHUNK], tickets))
         for start in range(CHUNK, len(view), CHUNK):
             self.unsent.append(("data", view[start : start + CHUNK], b""))
-        self._wake()
+        self.unsent.wake()
 
     def send_urgent(self, *message: Any) -> None:
         """Unlike `send`, this overtakes data that is waiting for credit."""
         self._urgent.append(message)
-        self._wake()
+        self.unsent.wake()
 
     def used(self, nbytes: int) -> None:
         """This much of the other side's data has been dealt with."""
@@ -61,11 +59,6 @@ class Channel:
         if self._used >= WINDOW // 4:
             self.send_urgent("credit", self._used)
             self._used = 0
-
-    def _wake(self) -> None:
-        if not self._wake_due:
-            self._wake_due = True
-            self._call(self._ready.set)
 
     async def run(self, comm: Comm, receive: Callable[[Sequence[Message]], None]) -> NoReturn:
         """Exchange messages until cancelled, or until the comm fails with `OSError`."""
@@ -88,7 +81,6 @@ class Channel:
             while True:
                 await self._ready.wait()
                 self._ready.clear()
-                self._wake_due = False
                 while batch := self._take():
                     await comm.write(batch)
         except OSError:

@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
-import sys
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn
 
 from ..._death import Death
+from ..._loops.inbox import Inbox
 from ..._loops.loop import Callback, Loop
+from ..._platform.forks import disown_after_fork
 from ..._transport.wire import MAX_CONCURRENCY, TICKET
 from ..launcher import LinkListener, WorkerSpec
 from .channel import CHUNK, Channel, Message
@@ -34,7 +33,6 @@ _SUSPECT_AFTER = 4  # Missed heartbeats, after which new workers avoid the node.
 _LOOP_END = 0.2  # From a loop's cancelling its tasks to its closing.
 _ORPHANED = Death("node-lost", detail="its Dask client was closed")
 _KILLED = Death("signal", signal="SIGKILL")
-_comms: dict[Session, Comm] = {}
 
 
 class DaskLink:
@@ -43,8 +41,8 @@ class DaskLink:
     def __init__(self, nodes: Nodes, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> None:
         self._loop = loop
         self._sink = sink
-        self._inbox: deque[Message] = deque()
-        self._drain_due = self._over = False
+        self._inbox: Inbox[Message] = Inbox(self._schedule, self._drain)
+        self._over = False
         self._memory = 0
         self._sent = 0  # Bytes of tickets.
         self._latest = bytearray()  # The tickets of all tasks that can still be unfinished.
@@ -97,18 +95,17 @@ class DaskLink:
     def _post(self, batch: Sequence[Message]) -> None:
         """From either loop."""
         self._inbox.extend(batch)
-        if not self._drain_due:
-            self._drain_due = True
-            soon = self._loop.call_soon if self._loop.is_current() else self._loop.call_from_thread
-            soon(self._drain)
+        self._inbox.wake()
+
+    def _schedule(self, callback: Callback) -> None:
+        (self._loop.call_soon if self._loop.is_current() else self._loop.call_from_thread)(callback)
 
     def _drain(self) -> None:
-        self._drain_due = False
         try:
             self.poll()
         finally:
             if self._inbox and not self._over:
-                self._post(())
+                self._inbox.wake()
 
     def poll(self) -> None:
         budget = CHUNK  # So that a flood of logs leaves the loop time for other work.
@@ -161,10 +158,12 @@ class Session:
         self._beat = min(0.5, nodes.timeout / 4)
         self._missed = 0  # Counted, not timed, so that a stall of this loop loses no node.
         self._node: Node | None = None
+        self._comm: Comm | None = None
         self._death: Death | None = None
         self._claimed: int | None = None
         if self._loop.is_closed():
             raise RuntimeError("the Dask client's event loop has ended")
+        disown_after_fork(self)
         self.call(self._start)
 
     def call(self, callback: Callback) -> None:
@@ -183,7 +182,7 @@ class Session:
 
     async def _run(self) -> None:
         self._node, comm = await self._nodes.place(self)
-        _comms[self] = comm
+        self._comm = comm
         threads = self._nodes.threads_each(self._node, self._spec.neighbours)
         await call_handler(comm, HANDLER, spec=asdict(self._spec), threads=threads, beat=self._beat)
         await self.channel.run(comm, self._receive)
@@ -219,13 +218,14 @@ class Session:
     def abandon(self) -> None:
         """From either loop, or from none."""
         if self._loop.is_closed():
-            self.close_socket()
+            self.disown()
         else:
             self.call(lambda: self.end(_KILLED))
 
-    def close_socket(self) -> None:
-        """For when the comm's loop is gone, or is the parent's."""
-        if comm := _comms.pop(self, None):
+    def disown(self) -> None:
+        """Close the comm without its loop, which has ended or, after a fork, is the parent's."""
+        comm, self._comm = self._comm, None
+        if comm is not None:
             close_socket(comm)
 
     def displace(self) -> None:
@@ -244,7 +244,8 @@ class Session:
 
     def _finish(self, task: asyncio.Task[None]) -> None:
         self._timer.cancel()
-        if comm := _comms.pop(self, None):
+        comm, self._comm = self._comm, None
+        if comm is not None:
             comm.abort()
         self._nodes.release(self)
         error = None if task.cancelled() else task.exception()
@@ -265,13 +266,3 @@ class Session:
             detail = str(error) if isinstance(error, NoNodeError) else repr(error)
             return Death("start-failed", detail=detail)
         return self._lose("was lost" if isinstance(error, OSError) else f"failed with {error!r}")
-
-
-def _disown_after_fork() -> None:
-    """A fork that kept a comm open would keep the worker alive after its owner's death."""
-    for session in list(_comms):
-        session.close_socket()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_disown_after_fork)

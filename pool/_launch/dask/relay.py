@@ -11,7 +11,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from ..._death import Death
-from ..._loops.loop import AsyncioLoop, Callback, nothing
+from ..._loops.asyncio_loop import AsyncioLoop
+from ..._loops.loop import Callback, nothing
 from ..._platform import system
 from ..launcher import Link, WorkerSpec
 from ..local.link import LocalLauncher, require_posix

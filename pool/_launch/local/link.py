@@ -14,10 +14,11 @@ from ..._errors import PoolError
 from ..._loops.loop import Callback, Loop, nothing
 from ..._pickling.stacks import format_dump
 from ..._platform import system
+from ..._platform.forks import descriptor_lock, disown_after_fork
 from ..._transport import fd_passing
 from ..._transport.wire import TICKET
 from ..launcher import LinkListener, WorkerSpec
-from .pipes import Pipes, fork_lock
+from .pipes import Pipes
 
 if TYPE_CHECKING:
     from ..._transport.shared_buffer import Descriptor
@@ -34,7 +35,6 @@ _NO_PROC = (
     "and limit the container's memory"
 )
 
-_links: set[LocalLink] = set()
 _unspawned: dict[Loop, list[LocalLink]] = {}  # Only the first few of each loop have descriptors.
 
 
@@ -121,7 +121,7 @@ class LocalLink:
         self._cancel_send: Callback = nothing
         line = _unspawned.setdefault(loop, [])
         line.append(self)
-        _links.add(self)
+        disown_after_fork(self)
         if len(line) <= _MAX_SPAWNING:
             self._spawn()
 
@@ -133,7 +133,7 @@ class LocalLink:
         try:
             from .process import WorkerProcess
 
-            with fork_lock:
+            with descriptor_lock:
                 pipes.open()
                 self._process = WorkerProcess(
                     self._spec,
@@ -323,7 +323,8 @@ class LocalLink:
             self._loop.unwatch(self._pipes.results)
 
     def disown(self) -> None:
-        """In a fork. The loop is left alone, since the kernel shares its state with the parent."""
+        """A fork that kept the lifeline open would keep workers alive after the parent's death."""
+        _unspawned.clear()
         self._closed, self._reading = True, False
         self._tasks.disown()
         self._control.disown()
@@ -332,23 +333,6 @@ class LocalLink:
         self._close_files()
 
     def _close_files(self) -> None:
-        with fork_lock:
-            _links.discard(self)
+        with descriptor_lock:
             self._unsent_files.clear()
             self._pipes.close()
-
-
-def _disown_after_fork() -> None:
-    """A fork that kept the lifeline open would keep the workers alive after their owner's death."""
-    for link in list(_links):
-        link.disown()
-    _unspawned.clear()
-    fork_lock.release()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=fork_lock.acquire,
-        after_in_parent=fork_lock.release,
-        after_in_child=_disown_after_fork,
-    )

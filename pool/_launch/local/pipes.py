@@ -18,11 +18,11 @@ import _socket
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 from ..._platform import system
+from ..._platform.forks import descriptor_lock
 from ..._transport import fd_passing
 
 if sys.platform != "win32":  # Not on first use, when there may be no descriptor to import with.
@@ -34,9 +34,6 @@ if TYPE_CHECKING:
 
 # A descriptor, and the function that writes to it.
 Outlet = tuple[int, Callable[[bytes | bytearray], int]]
-
-# Held while descriptors are opened or closed, so that a fork knows exactly which are ours.
-fork_lock = threading.RLock()
 
 _MAX_DUMPS = 4 << 20
 _TASK_BUFFER = 64 << 10  # As much as a pipe holds. macOS gives a socket 8 KiB.
@@ -57,7 +54,7 @@ class Pipes:
         self._dump_offset = 0
 
     def open(self) -> None:
-        """Call with `fork_lock` held, and `close` if it fails."""
+        """Call with `descriptor_lock` held, and `close` if it fails."""
         self._users.add(self)
         if not self._lifeline:
             self._lifeline.extend(self._adopt(*os.pipe()))
@@ -145,7 +142,7 @@ class Pipes:
         return moved
 
     def _close(self, fds: set[int]) -> None:
-        with fork_lock:
+        with descriptor_lock:
             self._fds = self._fds - fds
             for fd in fds:
                 os.close(fd)
@@ -154,7 +151,7 @@ class Pipes:
         self._close(self._only_theirs)
 
     def close(self) -> None:
-        with fork_lock:
+        with descriptor_lock:
             self.is_open, self._dump = False, None
             self._close(self._fds)
             while self._sockets:

@@ -11,7 +11,6 @@ import functools
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from typing import Any
 
 from ..._death import Death
 from ..._platform import greenlets, system
+from ..._platform.forks import spawn_lock
 from ..._worker.process import DUMP_SIGNAL, PARENT_SIGNALS
 from ..launcher import WorkerSpec
 from .command import command, environment, helper_command
@@ -48,15 +48,6 @@ done <&3 &
 _SHELL = "/bin/sh"
 _MEMORY_POLL = 0.01
 _IDLE_MEMORY_POLL = 0.5  # For threads that a task left behind.
-
-# Popen waits for a pipe to close, which a fork at that moment would hold open for all its life.
-_spawning = threading.RLock()
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=_spawning.acquire,
-        after_in_parent=_spawning.release,
-        after_in_child=_spawning.release,
-    )
 
 
 class WorkerProcess:
@@ -192,7 +183,7 @@ def _sweep(session: int) -> bool:
 
 
 def _spawn(argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    with _spawning:
+    with spawn_lock:
         # The child inherits the mask, and lifts it once its handlers are in place.
         mask = signal.pthread_sigmask(signal.SIG_SETMASK, PARENT_SIGNALS)
         try:
@@ -208,7 +199,7 @@ def _spawn_worker(spec: PinnedSpec, fds: list[int]) -> subprocess.Popen[bytes]:
     python = spec.python if is_frozen() else None
     if python and _spawn([python, "-P", "-c", "import glasspool"], env=env).wait():
         raise CannotStart(f"this program is frozen, so glasspool must be installed for {python}")
-    with _spawning:  # Or a fork could inherit the tracker's lock while it is held.
+    with spawn_lock:  # Or a fork could inherit the tracker's lock while it is held.
         tracker = tracker_descriptor(functools.partial(_spawn_tracker, spec))
     return _spawn(
         command(spec, fds, tracker),
