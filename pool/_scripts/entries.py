@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import itertools
@@ -84,10 +85,25 @@ class Entry:
 class Variable:
     """A global, from one assignment to the next."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, bound: Any) -> None:
+        self.bound = self.value = bound
         self.number = new_number()
         self.entry: Entry | None = None
+        if type(bound) is _LAZY_IMPORT:
+            try:
+                self.value = bound.resolve()
+            except ImportError as error:
+                self.value = _FailedImport(error)
+
+
+class _FailedImport:
+    """Crosses as a lazy import that fails too, so that only a task which uses it raises."""
+
+    def __init__(self, error: Any) -> None:
+        self.missing = ".".join(filter(None, [error.name, error.name_from])) or str(error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return vars(builtins)["__lazy_import__"], (self.missing,)
 
 
 class Scope(Entry):
@@ -104,12 +120,7 @@ class Scope(Entry):
 
     def variable(self, name: str, values: dict[str, Any]) -> Variable:
         value = values.get(name, ABSENT)
-        if type(value) is _LAZY_IMPORT:
-            try:
-                value = value.resolve()
-            except ImportError:
-                value = ABSENT  # The task may never reach the line that uses it.
-        if (variable := self.variables.get(name)) is None or variable.value is not value:
+        if (variable := self.variables.get(name)) is None or variable.bound is not value:
             variable = self.variables[name] = Variable(value)
             self.names_seen.add(name)
         return variable
@@ -216,7 +227,7 @@ class Entries(Reducers):
             del self._kept[entry]
         for scope in list(self.scopes.values()):
             for name, variable in list(scope.variables.items()):
-                if scope.obj.get(name, ABSENT) is not variable.value:
+                if scope.obj.get(name, ABSENT) is not variable.bound:
                     del scope.variables[name]
 
     def main_scope(self) -> Scope:
