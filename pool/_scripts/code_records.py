@@ -16,7 +16,7 @@ from .._pickling.names import MAIN_NAMES
 from .bytecode import uses_of, words_in
 from .check import Check
 from .code_makers import make_class, make_function
-from .entries import CACHE_WRAPPER, Entry, Form, Scope, are_same
+from .entries import CACHE_WRAPPER, Entry, Form, Scope, Variable, are_same
 from .modules import is_standard, submodules
 from .record import CACHE_GENERATION, MAIN, Record, failure_text
 from .top_level import make_main
@@ -131,7 +131,8 @@ def _submodules_used(check: Check, entry: Entry, members: dict[Any, Any]) -> dic
     entry.scope = entries.scope_of(fn.__globals__, fn.__code__)
     entry.uses = uses = uses_of(fn.__code__)
     entry.looked_up_names = _looked_up_names(fn)
-    values = [*members.values(), *map(check.values_of(entry.scope).get, uses.reads)]
+    bound = check.values_of(entry.scope)
+    values = [*members.values(), *(Variable(bound.get(name)).value for name in uses.reads)]
     packages = [value for value in values if type(value) is ModuleType]
     used = [name for package in packages for name in submodules(package, uses.attributes)]
     return {("module", name): sys.modules[name] for name in used}

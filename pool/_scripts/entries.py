@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import enum
 import functools
 import itertools
@@ -103,7 +102,8 @@ class _FailedImport:
         self.missing = ".".join(filter(None, [error.name, error.name_from])) or str(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return vars(builtins)["__lazy_import__"], (self.missing,)
+        # Python makes lazy imports only at the top level of some code.
+        return eval, (f"__lazy_import__({self.missing!r})", {})
 
 
 class Scope(Entry):

@@ -69,6 +69,9 @@ def submodules(module: ModuleType, attributes: set[str]) -> list[str]:
     found = []
     for name in attributes:
         full = f"{module.__name__}.{name}"
+        if any(f"{lazy}.".startswith(f"{full}.") for lazy in [*getattr(sys, "lazy_modules", ())]):
+            with contextlib.suppress(ImportError):
+                getattr(module, name, None)  # Carries out `lazy import package.module`.
         if (inner := sys.modules.get(full)) is not None and inner.__name__ == full:
             found += [full, *submodules(inner, attributes)]
     return sorted(found)
