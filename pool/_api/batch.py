@@ -98,7 +98,6 @@ class Batch:
             self._source = iter(items)
         self._id = next_id()
         self._copies_items = may_reuse_items(items)
-        self._holding = False  # A close waits for this batch.
         self._lazy = True
         self._entered = self._exhausted = self._stopped = self._left = self._feeding = False
         self._cut_short = False
@@ -134,8 +133,8 @@ class Batch:
         driver: Driver = self._core.open()
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver, self._entered = driver, True
-        self._holding = not self._lazy
-        driver.scheduler.holds += self._holding
+        if not self._lazy:
+            driver.hold_open(self._id)
         self._freeze = driver.packing.freezer().freeze if self._copies_items else None
         if self._source is not None and self._freeze is not None:
             self._source = map(self._freeze, self._source)
@@ -155,8 +154,8 @@ class Batch:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._left = True
         self._cut_short = bool(self._running or self._unread or self._values or not self._exhausted)
-        self._let_close_go_on()
         self._stop()
+        self._driver.release(self._id)
         # So that the caller may close whatever the source reads from.
         try:
             if kind is None or issubclass(kind, Exception):
@@ -167,10 +166,6 @@ class Batch:
                 with anyio.CancelScope(shield=True):
                     await self._wait_for_feeder()
                 cancel_timer()
-
-    def _let_close_go_on(self) -> None:
-        self._driver.scheduler.holds -= self._holding
-        self._holding = False
 
     async def _wait_for_feeder(self) -> None:
         while self._feeding:
@@ -237,7 +232,7 @@ class Batch:
         """A chunk for each lane, and more as far as chunks have proved to be tiny."""
         if self._exhausted or self._failed:
             return 0
-        rules = self._driver.scheduler.rules
+        rules = self._core.config.rules
         lanes = rules.size * rules.concurrency
         window = lanes + 1
         if self._estimate < AHEAD_WORK:
@@ -252,7 +247,7 @@ class Batch:
         # Tiny tasks are topped up in bursts, which lets them share writes.
         if room <= len(self._running) // 4:
             return False
-        finished, until, slow = self._chunks_finished, monotonic() + _FEED_TIME, False
+        until, slow = monotonic() + _FEED_TIME, False
         while room and not (slow or self._exhausted):
             room -= 1
             items: list[Any] = []
@@ -263,11 +258,9 @@ class Batch:
             if len(items) < self._chunksize:
                 self._exhausted = True
             if items:
-                self._submit(items, now := monotonic())
-                slow = now > until
-        self._driver.settle(burst=True)
-        # Chunks can fail on the spot, as when their items cannot be pickled.
-        return slow or self._chunks_finished != finished
+                slow = monotonic() > until
+                self._submit(items)
+        return slow
 
     async def _run_feeder(self, source: AsyncIterator[Any]) -> None:
         if self._exhausted:
@@ -299,8 +292,7 @@ class Batch:
                 items.append(item if self._freeze is None else self._freeze(item))
                 if len(items) == self._chunksize:
                     items, full = [], items
-                    self._submit(full, monotonic())
-                    self._driver.settle(burst=True)
+                    self._submit(full)
                     while not self._exhausted and self._room() <= 0:
                         self._feeder = self._driver.loop.waiter()
                         await self._feeder
@@ -310,16 +302,14 @@ class Batch:
         finally:
             self._pulling = False
             if items and not self._exhausted:
-                self._submit(items, monotonic())
-                self._driver.settle()
+                self._submit(items)
 
     async def _watch_for_close(self) -> None:
         """A source that is waiting would otherwise keep the reader waiting on a closed pool."""
         while not self._is_cut_off():
-            if self._holding and self._id in self._driver.scheduler.closed_inside:
+            if not self._lazy and self._driver.was_closed_inside(self._id):
                 # The source has closed the pool, and would wait for itself.
-                self._let_close_go_on()
-                self._driver.settle()
+                self._driver.release(self._id)
                 return
             await self._driver.changed()
         if not self._exhausted:
@@ -328,8 +318,7 @@ class Batch:
 
     def _is_cut_off(self) -> bool:
         """A close lets a `map` finish, but not an `imap`, which may have no end."""
-        scheduler = self._driver.scheduler
-        return scheduler.closing and (self._lazy or scheduler.fleet.closed)
+        return self._driver.closing and (self._lazy or self._driver.workers_are_ending)
 
     def _closed_error(self) -> PoolClosedError:
         return messages.closed(self._pool.name, "was closed before the batch was finished")
@@ -340,9 +329,8 @@ class Batch:
         if self._source_error is None:
             self._source_error = error
 
-    def _submit(self, items: list[Any], now: float) -> None:
-        scheduler = self._driver.scheduler
-        if scheduler.closing and self._is_cut_off():
+    def _submit(self, items: list[Any]) -> None:
+        if self._driver.closing and self._is_cut_off():
             self._give_up(self._closed_error())
             self._wake_reader()
             return
@@ -357,11 +345,10 @@ class Batch:
         else:
             chunk.kind = wire.CHUNK
             chunk.args = items, False, self._keep_going
-        self._core.identify(chunk)
         self._running.add(chunk)
         if self._ordered:
             self._unread.append(chunk)
-        scheduler.submit(chunk, now)
+        self._driver.submit(chunk, burst=True)
 
     # Ending
 
@@ -392,9 +379,5 @@ class Batch:
             wake(self._feeder)
         self._unread.clear()
         self._values.clear()
-        now = monotonic()
-        # Last first, so that none starts in a lane that cancelling an earlier one has freed.
-        for chunk in sorted(self._running, key=lambda chunk: -chunk.id):
-            self._driver.scheduler.cancel(chunk, now)
-        self._driver.settle()
+        self._driver.cancel_calls(*self._running)
         self._wake_reader()

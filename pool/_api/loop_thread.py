@@ -12,7 +12,6 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import Context
-from time import monotonic
 from typing import cast
 
 from .._loops.inbox import Inbox
@@ -115,7 +114,7 @@ class LoopThread:
     def stop(self, *, cancel_futures: bool = False, destroy: bool = False) -> None:
         def stop() -> None:
             if cancel_futures:
-                self.withdraw(cast(list[FutureCall], [*self._driver.scheduler.unfinished.values()]))
+                self.withdraw(None)
             self._driver.close(at_once=destroy)
             self._stopping.set()
 
@@ -140,30 +139,26 @@ class LoopThread:
 
     def interrupt(self, call: FutureCall) -> None:
         """Cancel the task even if it is running."""
-        self.post(lambda: self._driver.scheduler.cancel(call, monotonic()))
+        self.post(lambda: self._driver.cancel_calls(call))
 
     # On the loop
 
-    def withdraw(self, calls: Sequence[FutureCall]) -> None:
-        """Cancel those that have not started: last first, so that none takes a freed place."""
-        for call in reversed(calls):
-            if self._driver.scheduler.withdraw(call, monotonic()):
-                call.withdrawn = True
-        # Not settled here: a thread that waits for the answer must not wait for callbacks too.
-        self.post(self._driver.settle)
+    def withdraw(self, calls: Sequence[FutureCall] | None) -> None:
+        """Cancel those of the calls, or of all calls, that have not started."""
+        for call in cast(list[FutureCall], self._driver.withdraw(calls)):
+            call.withdrawn = True
 
     def _drain(self) -> None:
         if not self._is_serving:
             return
-        inbox, submit = self._inbox, self._driver.scheduler.submit
+        inbox, submit = self._inbox, self._driver.submit
         count = min(len(inbox), _SLICE)
         for _ in range(count):
             work = inbox.popleft()
             if isinstance(work, FutureCall):
-                submit(work, monotonic())
+                submit(work, count > 1)
             else:
                 work()
-        self._driver.settle(burst=count > 1)
         if inbox:
             inbox.wake()
 

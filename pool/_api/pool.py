@@ -186,15 +186,7 @@ class Pool(Emitter):
         call = core.prepare(Call(), fn, args, timeout)
         if priority:
             call.priority = whole("priority", priority)
-        driver = core.driver
-        if (
-            driver is None
-            or driver.scheduler.closing
-            or driver.forked
-            or not driver.loop.is_current()
-        ):
-            driver = core.open()
-        core.identify(call)
+        driver = core.open()
         driver.submit(call)
         try:
             if call.delivered:
@@ -203,7 +195,7 @@ class Pool(Emitter):
                 call.waiter = driver.loop.waiter()
                 await call.waiter
         except BaseException:
-            driver.cancel_call(call)
+            driver.cancel_calls(call)
             raise
         if call.outcome == "ok":
             return call.value
@@ -362,7 +354,7 @@ class Pool(Emitter):
 
         Raises `WorkerCrashError`, with the real error, once a slot's retries are spent.
         """
-        while (driver := self._core.current()) and driver.scheduler.closing:
+        while (driver := self._core.current()) and driver.closing:
             await driver.changed()
         self._core.closed = False
         await self._core.open().wait_until_ready()

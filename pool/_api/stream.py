@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from .._engine import readers
@@ -48,7 +47,6 @@ class Stream(Call):
         if self._driver is not None:
             raise RuntimeError("A stream can be entered only once")
         driver = self._driver = self._pool._core.open()
-        self._pool._core.identify(self)
         self.may_hold_a_lane = not readers.inside.get()
         driver.submit(self)
         if self.delivered:
@@ -69,8 +67,7 @@ class Stream(Call):
         while self._items:
             self._items.popleft()[0].discard()
         self._loading, self._loaded = False, None
-        self._driver.scheduler.cancel(self, monotonic(), error)
-        self._driver.settle()
+        self._driver.cancel_calls(self, error=error)
         self.value = None
         self.deliver()
 
@@ -94,18 +91,18 @@ class Stream(Call):
             elif self._items:
                 item, cost = self._items.popleft()
                 self._freed += cost
-                self.still = None
-                if self._freed >= wire.STREAM_WINDOW / 2 and self.slot is not None:
-                    driver.connections[self.slot].control(wire.CREDIT, self.id, self._freed)
+                if self._freed >= wire.STREAM_WINDOW / 2:
+                    driver.stream_was_read(self, credit=self._freed)
                     self._freed = 0.0
+                elif self.still is not None:
+                    driver.stream_was_read(self, credit=0.0)
                 if item.size < LARGE or driver.ended:
                     outcome, value = item.load()
                     if driver.ended:
                         driver.transfers.array_buffers.trim()
                     break
                 self._loading = True
-                driver.transfers.copy(item.load, self._keep, threaded=True)
-                driver.settle()
+                driver.load_in_thread(item.load, self._keep)
             elif self._cut_short:
                 # A reader in another task must not take a part for the whole.
                 raise RuntimeError(_OUTSIDE)

@@ -80,6 +80,13 @@ class Core:
 
     def open(self) -> Driver:
         """The run in progress, started now if need be."""
+        driver = self.driver
+        if (
+            driver
+            and not (self.closed or driver.closing or driver.forked)
+            and driver.loop.is_current()
+        ):
+            return driver
         with self._opening:
             driver = self.current()
             if self.closed:
@@ -107,7 +114,7 @@ class Core:
         return call
 
     def identify(self, call: Call) -> None:
-        """The last step before submitting, in the caller's context."""
+        """Give the call its id, and note its caller's context."""
         call.id = next_id()
         if self.observer is not None:
             try:

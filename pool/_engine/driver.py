@@ -1,7 +1,7 @@
 """One run of a pool, from start to close, on one event loop.
 
-It carries out the scheduler's commands, owns the timers, and empties the outbox. Whatever gives
-the scheduler an input calls `settle` afterwards.
+It carries out the scheduler's commands, owns the timers, and empties the outbox. Every input to
+the scheduler is followed by `settle`, which only the engine calls.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import logging
 import multiprocessing
 import os
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
@@ -51,7 +51,8 @@ class Driver:
         self.loop = loop
         self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
         disown_after_fork(self)
-        self.ended = False
+        self.closing = self.ended = False
+        self._holds: set[int] = set()  # Batches that a close lets finish.
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
         self.stacks = StackRequests(loop)
@@ -88,7 +89,7 @@ class Driver:
     @property
     def state(self) -> PoolState:
         fleet = self.scheduler.fleet
-        if self.scheduler.closing:
+        if self.closing:
             return "closed" if self.ended else "closing"
         return "running" if fleet.awaited.issubset(fleet.dead) else "starting"
 
@@ -122,7 +123,7 @@ class Driver:
         self.settle()
         await self.checkpoint()  # Also loads anyio's backend, which would delay the first task.
         while True:
-            if self.scheduler.closing:
+            if self.closing:
                 raise messages.closed(rules.name, "was closed before it was ready")
             if fleet.hopeless or not fleet.awaited.isdisjoint(fleet.dead):
                 raise messages.cannot_start(rules, fleet.last_failure)
@@ -134,25 +135,71 @@ class Driver:
         for waiter in self._watchers:
             wake(waiter)
 
-    def submit(self, call: Call) -> None:
-        """From the caller's task. In a scope that is already cancelled, the task only ends."""
-        if anyio.current_effective_deadline() == -NEVER:
-            self.scheduler.pass_over(call, monotonic())
-        else:
-            self.scheduler.submit(call, monotonic())
-        self.settle()
+    def submit(self, call: Call, burst: bool = False) -> None:
+        """The one way for a prepared call to reach the scheduler.
+
+        With `burst`, more calls are coming, and one write on the loop's next turn carries them all.
+        """
+        cancelled = False
+        if not call.id:  # An `Executor` has no cancel scope, and identifies in its caller's thread.
+            self._core.identify(call)
+            # A batch checks its cancel scope once, and not for each chunk.
+            cancelled = not call.exempt and anyio.current_effective_deadline() == -NEVER
+        self.scheduler.submit(call, monotonic(), cancelled)
+        if not burst:
+            self.settle()
+        elif not self._turn_due:
+            self._settle_next_turn()
 
     async def checkpoint(self) -> None:
         """For a call that ended at once. A loop that retries refusals must not starve others."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         await self.loop.checkpoint()
 
-    def cancel_call(self, call: Call) -> None:
-        self.scheduler.cancel(call, monotonic())
+    def cancel_calls(self, *calls: Call, error: BaseException | None = None) -> None:
+        """Their callers have gone, or with `error`, have found that the tasks have failed."""
+        # Newest first, so that none starts in a lane that cancelling an older one has freed.
+        for call in sorted(calls, key=lambda call: -call.id):
+            self.scheduler.cancel(call, monotonic(), error)
         self.settle()
 
+    def withdraw(self, calls: Iterable[Task] | None = None) -> list[Task]:
+        """Cancel those of the calls, by default all, that have not started, and return them.
+
+        Their ends are delivered on the loop's next turn, so no callback runs in here.
+        """
+        self._settle_next_turn()
+        newest_first = [*(self.scheduler.unfinished.values() if calls is None else calls)][::-1]
+        return [call for call in newest_first if self.scheduler.withdraw(call, monotonic())]
+
+    def load_in_thread(self, load: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        self.transfers.copy(load, then, threaded=True)
+        self.settle()
+
+    def stream_was_read(self, call: Call, credit: float) -> None:
+        """The reader is not stuck, and the worker may send `credit` more bytes."""
+        self.scheduler.stream_was_read(call)
+        if credit and call.slot is not None:
+            self.connections[call.slot].control(wire.CREDIT, call.id, credit)
+
+    def hold_open(self, batch: int) -> None:
+        """Make a close wait for `release`, since the batch has more calls to submit."""
+        self._holds.add(batch)
+
+    def release(self, batch: int) -> None:
+        self._holds.discard(batch)
+        self.settle()
+
+    def was_closed_inside(self, batch: int) -> bool:
+        return batch in self.scheduler.closed_inside
+
+    @property
+    def workers_are_ending(self) -> bool:
+        return self.scheduler.fleet.closed
+
     def close(self, *, at_once: bool, inside: Iterable[int] = ()) -> None:
-        self.scheduler.close(inside)
+        self.closing = True
+        self.scheduler.note_closed_inside(inside)
         if at_once:
             self.scheduler.destroy(monotonic())
         self._notify()
@@ -163,6 +210,7 @@ class Driver:
 
     def abandon(self) -> None:
         """End everything now, without the event loop, which has ended or stopped."""
+        self.closing = True
         self.scheduler.destroy(monotonic())
         for connection in list(self.connections.values()):
             self._abandon_worker(connection)
@@ -190,12 +238,11 @@ class Driver:
             self._publish()
             if self.transfers.callbacks:
                 self.transfers.callbacks.popleft()()
-        if scheduler.closing:
+        if self.closing:
             self._wind_down()
         if not self._turn_due:
             if burst or scheduler.queue.count:
-                self._turn_due = True
-                self.loop.call_soon(self._turn)
+                self._settle_next_turn()
             elif self.unflushed:
                 self._flush()
         if outbox.wake_at < self._timer_at:
@@ -242,6 +289,11 @@ class Driver:
 
     def _is_known(self, call: Call) -> bool:
         return call.outcome == "ok" or call.name in self._core.totals.names
+
+    def _settle_next_turn(self) -> None:
+        if not (self._turn_due or self.forked):
+            self._turn_due = True
+            self.loop.call_soon(self._turn)
 
     def _turn(self) -> None:
         if self.ended or self.forked:
@@ -319,7 +371,8 @@ class Driver:
         return True
 
     def _wind_down(self) -> None:
-        self.scheduler.wind_down(monotonic())
+        if not self._holds:
+            self.scheduler.wind_down(monotonic())
         if self.scheduler.fleet.gone and not self.transfers.threads:
             self.ended = self._turn_due = self._pulsing = True
             self._timer_at = -NEVER

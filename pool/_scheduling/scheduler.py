@@ -65,8 +65,6 @@ class Scheduler:
         self.queue = Queue(rules.max_queue_wait)
         self.estimates = Estimates()
         self.unfinished: dict[int, Task] = {}
-        self.closing = False
-        self.holds = 0  # Batches that a close lets finish.
         # Streams and batches that a close was called from, each with `Clock.awake` at that time.
         self.closed_inside: dict[int, float] = {}
         self._port = port
@@ -81,10 +79,13 @@ class Scheduler:
 
     # Admission
 
-    def submit(self, task: Task, now: float) -> None:
+    def submit(self, task: Task, now: float, already_cancelled: bool = False) -> None:
         fleet = self.fleet
         task.submitted = now
         self.unfinished[task.id] = task
+        if already_cancelled:
+            self.finish(task, "cancelled", None, now)
+            return
         if fleet.dead:
             fleet.revive(now)
             if fleet.hopeless:
@@ -101,11 +102,6 @@ class Scheduler:
         self.queue.push(task)
         if fleet.free or fleet.elastic:
             self._dispatch(now)
-
-    def pass_over(self, task: Task, now: float) -> None:
-        """In place of `submit`, for a caller that is already cancelled."""
-        task.submitted, self.unfinished[task.id] = now, task
-        self.finish(task, "cancelled", None, now)
 
     def _admit(self, task: Task, now: float) -> bool:
         rules, queue = self.rules, self.queue
@@ -525,18 +521,19 @@ class Scheduler:
             self.queue.remove(task)
             self.queue.compact()
 
-    def close(self, inside: Iterable[int] = ()) -> None:
-        self.closing = True
+    def stream_was_read(self, task: Task) -> None:
+        task.still = None
+
+    def note_closed_inside(self, inside: Iterable[int]) -> None:
         for owner in inside:
             self.closed_inside.setdefault(owner, self._clock.awake)
 
     def wind_down(self, now: float) -> None:
         """While closing, call after every other input: it ends the workers once work is done."""
-        if not (self.unfinished or self.holds or self.fleet.closed):
+        if not (self.unfinished or self.fleet.closed):
             self.fleet.close(now, at_once=False)
 
     def destroy(self, now: float) -> None:
-        self.closing = True
         self.fleet.close(now, at_once=True)
         self._lending.clear()
         for task in list(self.unfinished.values()):

@@ -12,7 +12,7 @@ from support.simulation import Simulation
 
 any_index = st.integers(0, 20)
 has_workers = precondition(lambda self: self.sim.workers)
-is_open = precondition(lambda self: not self.sim.scheduler.closing)
+is_open = precondition(lambda self: not self.sim.closing)
 
 
 class Machine(RuleBasedStateMachine):
@@ -154,7 +154,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: len(self.sim.tasks) > 12)
     @rule(destroy=st.booleans())
     def close(self, destroy):
-        self.sim.scheduler.closing = True
+        self.sim.closing = True
         if destroy:
             self.sim.scheduler.destroy(self.sim.now)
         self.sim.settle()
@@ -222,7 +222,7 @@ class Machine(RuleBasedStateMachine):
         """With workers that behave from now on, everything ends."""
         if (sim := self.sim) is None:
             return
-        sim.scheduler.closing = True
+        sim.closing = True
         sim.settle()
         for _ in range(400 + 4 * len(sim.tasks)):
             if sim.scheduler.fleet.gone:

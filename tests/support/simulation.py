@@ -47,6 +47,7 @@ class Simulation:
         self.scheduler = Scheduler(self.rules, self, self.outbox, self.totals, self.timing)
         self.workers = {}
         self.spawned = 0
+        self.closing = False
         self.tasks, self.ended, self.events = [], [], []
         self.runs = Counter()
         self.run_order = []
@@ -213,7 +214,7 @@ class Simulation:
         self.settle()
 
     def settle(self):
-        if self.scheduler.closing:
+        if self.closing:
             self.scheduler.wind_down(self.now)
         while self.outbox.items:
             item = self.outbox.items.popleft()
