@@ -16,7 +16,15 @@ ExitReason = Literal["timeout", "cancelled", "max-tasks", "idle", "moved", "clos
 
 @dataclass(frozen=True)
 class ErrorInfo:
-    """Why a task failed. `reason` is a refusal's reason or a crash's cause."""
+    """Why a task failed.
+
+    Attributes:
+        type_name: The name of the exception's class.
+        message: The exception's text, cut at 4,000 characters.
+        stack: An error's traceback, or where the task was at its timeout or crash, if known.
+        reason: The `reason` of a refusal, or the `cause` of a crash. Otherwise None.
+        signal: The name of the signal that ended a crashed worker, if one did.
+    """
 
     type_name: str
     message: str
@@ -27,7 +35,13 @@ class ErrorInfo:
 
 @dataclass(frozen=True)
 class Event:
-    """`pool` is the pool's name, and `time` is Unix time."""
+    """What every event has.
+
+    Attributes:
+        name: What to pass to `on`, such as `worker:crash`.
+        pool: The pool's name.
+        time: The Unix time at which the event was published.
+    """
 
     name: ClassVar[str]
     pool: str
@@ -50,7 +64,13 @@ class PoolClosed(Event):
 
 @dataclass(frozen=True)
 class WorkerReady(Event):
-    """A worker can take tasks. `worker` is the index of its slot."""
+    """A worker can take tasks.
+
+    Attributes:
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        pid: The worker's process id.
+        startup: The time from its launch until now.
+    """
 
     name = "worker:ready"
     worker: int
@@ -60,7 +80,21 @@ class WorkerReady(Event):
 
 @dataclass(frozen=True)
 class WorkerCrash(Event):
-    """A worker died unplanned, or failed to start. `tasks` names what it was running."""
+    """A worker died unplanned, or failed to start.
+
+    Attributes:
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        pid: The worker's process id, or None if it had no process yet.
+        cause: As in `WorkerCrashError`.
+        exit_code: The code that it exited with, if it exited.
+        signal: The name of the signal that ended it, if one did.
+        stack: Where it was, or why it could not start, if known.
+        tasks: The names of the tasks that it was running.
+        consecutive: The slot's crashes in a row, this one included.
+        will_respawn: Whether the pool will replace it.
+        delay: The time until the replacement is launched, or None if there will be none.
+        node: The machine that the worker ran on, or None for this one.
+    """
 
     name = "worker:crash"
     worker: int
@@ -73,11 +107,22 @@ class WorkerCrash(Event):
     consecutive: int
     will_respawn: bool
     delay: float | None
+    node: str | None = None
 
 
 @dataclass(frozen=True)
 class WorkerTimeout(Event):
-    """A task passed its limit."""
+    """A task passed its time limit.
+
+    Attributes:
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        pid: The worker's process id.
+        task: The task's registered or qualified name.
+        task_id: The task's number, unique in this process.
+        timeout: The limit.
+        stack: Where the task was, if known.
+        node: The machine that the worker ran on, or None for this one.
+    """
 
     name = "worker:timeout"
     worker: int
@@ -86,11 +131,19 @@ class WorkerTimeout(Event):
     task_id: int
     timeout: float
     stack: str | None
+    node: str | None = None
 
 
 @dataclass(frozen=True)
 class WorkerExit(Event):
-    """The pool ended a worker."""
+    """The pool ended a worker.
+
+    Attributes:
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        pid: The worker's process id, or None if it had no process yet.
+        reason: `timeout` or `cancelled` if such a task did not stop; `max-tasks`; `idle`; `close`;
+            or `moved` if it had to leave its Dask node.
+    """
 
     name = "worker:exit"
     worker: int
@@ -100,7 +153,13 @@ class WorkerExit(Event):
 
 @dataclass(frozen=True)
 class WorkerRespawned(Event):
-    """A replacement is ready. `reason` is "crash", or why the pool ended its predecessor."""
+    """A replacement is ready. This follows its `worker:ready`.
+
+    Attributes:
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        pid: The worker's process id.
+        reason: `crash`, or the `reason` of the previous worker's `worker:exit`.
+    """
 
     name = "worker:respawned"
     worker: int
@@ -110,15 +169,30 @@ class WorkerRespawned(Event):
 
 @dataclass(frozen=True)
 class WorkerDead(Event):
-    """A slot ran out of restarts."""
+    """A slot ran out of restarts.
+
+    Attributes:
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        stack: The traceback of the last failed start, if known.
+    """
 
     name = "worker:dead"
     worker: int
+    stack: str | None = None
 
 
 @dataclass(frozen=True)
 class WorkerRejected(Event):
-    """A task was refused."""
+    """A task was refused.
+
+    Attributes:
+        task: The task's registered or qualified name.
+        task_id: The task's number, unique in this process.
+        reason: `queue-depth` if the queue was full, or `queue-wait` for `max_queue_wait`.
+        queue_depth: The number of tasks that were waiting.
+        max_queue: The `max_queue` option; None for no limit.
+        projected_wait: The wait that the pool foresaw, if that is why it refused. Otherwise None.
+    """
 
     name = "worker:rejected"
     task: str
@@ -131,7 +205,12 @@ class WorkerRejected(Event):
 
 @dataclass(frozen=True)
 class TaskQueued(Event):
-    """A task was admitted."""
+    """A task was admitted. This is published even if a worker is free.
+
+    Attributes:
+        task: The task's registered or qualified name.
+        task_id: The task's number, unique in this process.
+    """
 
     name = "task:queued"
     task: str
@@ -140,7 +219,15 @@ class TaskQueued(Event):
 
 @dataclass(frozen=True)
 class TaskStarted(Event):
-    """A task began to run."""
+    """A task began to run.
+
+    Attributes:
+        task: The task's registered or qualified name.
+        task_id: The task's number, unique in this process.
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        pid: The worker's process id.
+        wait: The time since its submission.
+    """
 
     name = "task:started"
     task: str
@@ -154,8 +241,19 @@ class TaskStarted(Event):
 class TaskFinished(Event):
     """A submission ended, in any way.
 
-    `worker` and `pid` are None if it never started. `known` is false for a name that no worker
-    has registered, which may be any text that a caller chose.
+    Attributes:
+        task: The task's registered or qualified name.
+        task_id: The task's number, unique in this process.
+        outcome: `ok`, `error`, `timeout`, `crash`, `rejected` or `cancelled` (also by `destroy()`).
+        wait: The time before it started, or gave up waiting.
+        duration: Its run time.
+        cpu: The CPU time that the worker used since its previous task ended.
+        worker: The slot's index, or None if the task never started.
+        pid: The worker's process id, or None if the task never started.
+        error: Why it failed, or None.
+        known: False for a name that no worker has registered. That may be any text that a caller
+            chose, so do not use it as a label.
+        node: The machine that the worker ran on, or None for this one.
     """
 
     name = "task:finished"
@@ -169,3 +267,4 @@ class TaskFinished(Event):
     pid: int | None
     error: ErrorInfo | None
     known: bool
+    node: str | None = None

@@ -203,6 +203,7 @@ class Fleet:
             consecutive=slot.crashes,
             will_respawn=respawn,
             delay=delay,
+            node=slot.node,
         )
         if tasks:
             slot.crashes = 0  # The task is to blame, not the slot.
@@ -215,7 +216,7 @@ class Fleet:
         elif not self.closed:
             slot.crashes = max(slot.crashes, self._rules.max_restarts)
             self._enter(slot, State.DEAD, now)
-            self._outbox.emit(events.WorkerDead, worker=slot.index)
+            self._outbox.emit(events.WorkerDead, worker=slot.index, stack=death.stack)
 
     def tick(self, slot: Slot, now: float) -> None:
         """The slot's deadline has passed."""

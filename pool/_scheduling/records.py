@@ -76,6 +76,7 @@ class Task:
     error: ErrorInfo | None = None
     worker: int | None = None
     pid: int | None = None
+    node: str | None = None
     wait: float = 0.0
     duration: float = 0.0
     cpu: float = 0.0

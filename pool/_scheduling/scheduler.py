@@ -189,7 +189,7 @@ class Scheduler:
         first = task.worker is None
         task.started = task.deadline_set = at
         task.wait = at - task.submitted
-        task.worker, task.pid = slot.index, slot.pid
+        task.worker, task.pid, task.node = slot.index, slot.pid, slot.node
         if task.large:
             task.phase = PAUSED
             task.deadline = at + self.rules.start_timeout
@@ -432,6 +432,7 @@ class Scheduler:
             task=task.name,
             task_id=task.id,
             timeout=error.timeout,
+            node=slot.node,
             stack=stack,
         )
         self.finish(task, "timeout", error, now)
