@@ -1,5 +1,6 @@
 """`Executor`, `map` and `stream`."""
 
+import functools
 from time import perf_counter
 
 from glasspool import Executor
@@ -8,6 +9,7 @@ from . import work
 from .harness import OURS, check, compare
 from .pools import (
     CONTEXT,
+    START_METHODS,
     WORKERS,
     Loky,
     Multiprocessing,
@@ -16,29 +18,60 @@ from .pools import (
     each,
     instrumented,
     started,
+    with_start_method,
 )
 
 
-async def submit_rate(executor, count=5000):
-    start = perf_counter()
-    futures = [executor.submit(work.echo, n) for n in range(count)]
-    check([future.result() for future in futures] == list(range(count)), executor)
-    return count / (perf_counter() - start)
+async def _items_per_second(name, run_all, items, seconds=0.1):
+    """Repeats a batch, whose results are its items, until the time is used."""
+    expected, spent, done = list(items), 0, 0
+    while spent < seconds:
+        start = perf_counter()
+        results = await run_all()
+        spent += perf_counter() - start
+        check(results == expected, name)
+        done += len(results)
+    return done / spent
 
 
-async def map_rate(pool, count, chunksize):
-    items, start = range(count), perf_counter()
-    if pool.name == OURS:
-        results = await pool.pool.map(work.echo, items, chunksize=chunksize)
-    else:
-        results = pool.pool.map(work.echo, items, chunksize=chunksize)
-        results = list(results.result() if isinstance(pool, Pebble) else results)
-    elapsed = perf_counter() - start
-    check(results == list(items), pool.name)
-    return count / elapsed
+async def submit_rate(executor, items=range(1000)):
+    async def run_all():
+        futures = [executor.submit(work.echo, n) for n in items]
+        return [future.result() for future in futures]
+
+    return await _items_per_second(executor, run_all, items)
 
 
-async def _streams(pool, count=50_000):
+async def map_rate(pool, fn, items, **options):
+    async def run_all():
+        results = pool.pool.map(fn, items, **options)
+        if pool.name == OURS:
+            return await results
+        if isinstance(pool, Multiprocessing):
+            return results
+        return list(results.result() if isinstance(pool, Pebble) else results)
+
+    return await _items_per_second(pool.name, run_all, items)
+
+
+async def maps():
+    """`map` with no `chunksize`."""
+    # The slow items all fall in one of the eight chunks that mp.Pool makes for two workers.
+    clustered = [0.002 if 640 <= n < 740 else 0 for n in range(1000)]
+    peers = [with_start_method(Multiprocessing, method) for method in START_METHODS]
+    async with started([*peers, ProcessPool]) as pools:
+        one_by_one = {"ProcessPoolExecutor.map": pools.pop(ProcessPool.name)}
+        trivial = each(pools, map_rate, work.echo, range(100_000))
+        slow = each(pools | one_by_one, map_rate, work.burn, clustered)
+        return [
+            await compare("map, no chunksize, trivial items", "items/s", trivial),
+            await compare(
+                "map, no chunksize, slow items clustered", "items/s", slow, 5, tuple(one_by_one)
+            ),
+        ]
+
+
+async def _streams(pool, count=10_000):
     queue, orders = CONTEXT.Queue(128), CONTEXT.SimpleQueue()
     unbounded, more_orders = CONTEXT.Queue(), CONTEXT.SimpleQueue()
     ends = (queue, orders), (unbounded, more_orders)
@@ -77,7 +110,8 @@ async def batches():
             executors = {name: p.pool for name, p in pools.items() if isinstance(p, ProcessPool)}
             measures = each({OURS: executor, **executors}, submit_rate)
             rows = [await compare("Executor.submit, tiny tasks", "tasks/s", measures)]
-        for chunksize, count in ((1, 5000), (16, 50_000), (1000, 500_000)):
-            measures = each(pools, map_rate, count, chunksize)
+        for chunksize, count in ((1, 1000), (1000, 50_000)):
+            in_chunks = functools.partial(map_rate, chunksize=chunksize)
+            measures = each(pools, in_chunks, work.echo, range(count))
             rows.append(await compare(f"map, chunks of {chunksize}", "items/s", measures, 5))
         return [*rows, await _streams(pools[OURS].pool)]

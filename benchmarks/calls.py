@@ -1,9 +1,7 @@
 """Throughput and latency of single calls."""
 
-import io
-import json
+import functools
 import os
-import random
 import subprocess
 import sys
 from time import perf_counter
@@ -12,7 +10,7 @@ import anyio
 
 from . import work
 from .harness import check, compare
-from .pools import CONTEXT, WORKERS, Anyio, each, started
+from .pools import PEERS, Anyio, each, started
 
 
 async def rate(pool, callers, fn=work.echo, argument=None, expected=None, seconds=0.4):
@@ -35,17 +33,8 @@ async def rate(pool, callers, fn=work.echo, argument=None, expected=None, second
     return done / (perf_counter() - start)
 
 
-async def round_trip(pool):
-    return 1e6 / await rate(pool, 1)
-
-
-async def _tiny(pools, suffix=""):
-    return [
-        await compare(
-            f"Tiny tasks, {callers} callers{suffix}", "tasks/s", each(pools, rate, callers)
-        )
-        for callers in (16, 256)
-    ]
+async def round_trip(pool, seconds=0.4):
+    return 1e6 / await rate(pool, 1, seconds=seconds)
 
 
 async def tiny():
@@ -67,66 +56,25 @@ async def tiny():
             trip = await compare(
                 "Round trip, one caller", "µs", measures, references=("bare pipe",)
             )
-            return [*await _tiny(pools), trip]
+            rates = [
+                await compare(f"Tiny tasks, {n} callers", "tasks/s", each(pools, rate, n))
+                for n in (16, 256)
+            ]
+            return [*rates, trip]
+
+
+async def _on_other_loop(loop, peers):
+    async with started(peers) as pools:
+        rates = each(pools, functools.partial(rate, seconds=0.1), 16)
+        return [
+            await compare(f"Tiny tasks, 16 callers, {loop}", "tasks/s", rates),
+            await compare(f"Round trip, {loop}", "µs", each(pools, round_trip, 0.1)),
+        ]
 
 
 async def uvloop():
-    async with started() as pools:
-        trip = await compare("Round trip, uvloop", "µs", each(pools, round_trip))
-        return [*await _tiny(pools, ", uvloop"), trip]
+    return await _on_other_loop("uvloop", PEERS)
 
 
 async def trio():
-    async with started([Anyio]) as pools:
-        trip = await compare("Round trip, trio", "µs", each(pools, round_trip))
-        return [*await _tiny(pools, ", trio"), trip]
-
-
-def _document(size):
-    return json.dumps([{"id": n, "tags": ["a", "b"], "score": n / 7} for n in range(size)])
-
-
-def _photo(size):
-    from PIL import Image
-
-    side = max(16, int((size * 16) ** 0.5))
-    noise = Image.frombytes("RGB", (32, 32), random.Random(1).randbytes(32 * 32 * 3))
-    noise.resize((side, side)).save(file := io.BytesIO(), "JPEG")
-    return file.getvalue()
-
-
-def _sized(fn, make, seconds):
-    """An argument on which `fn` takes about this long."""
-    size = 1000
-    for _ in range(4):
-        argument = make(size)
-        fn(argument)
-        start = perf_counter()
-        work.repeat(fn, argument, 3)
-        size = max(1, int(size * seconds / ((perf_counter() - start) / 3)))
-    return make(size)
-
-
-async def real():
-    kinds = (
-        ("Hashing", work.hash_password, int),
-        ("Parsing", work.parse, _document),
-        ("Thumbnails", work.thumbnail, _photo),
-    )
-    rows = []
-    async with started() as pools:
-        with CONTEXT.Pool(WORKERS) as cores:
-            for name, fn, make in kinds:
-                for ms in (1, 50):
-                    argument, seconds = _sized(fn, make, ms / 1000), 0.4 if ms == 1 else 0.8
-
-                    async def alone(job=(fn, argument, int(seconds * 1000 / ms))):
-                        start = perf_counter()
-                        cores.starmap(work.repeat, [job] * WORKERS, chunksize=1)
-                        return WORKERS * job[2] / (perf_counter() - start)
-
-                    measures = each(pools, rate, 8, fn, argument, fn(argument), seconds)
-                    measures["cores alone"] = alone
-                    title = f"{name}, {ms} ms each"
-                    rows.append(await compare(title, "tasks/s", measures, 5, ("cores alone",)))
-    return rows
+    return await _on_other_loop("trio", [Anyio])

@@ -7,11 +7,12 @@ from distributed import Client, LocalCluster
 from glasspool.dask import DaskLauncher
 
 from . import work
-from .calls import rate
+from .calls import rate, round_trip
 from .harness import OURS, check, compare
 from .pools import WORKERS, Glasspool, each
 
-SECONDS = 0.5
+SECONDS = 0.2
+ROUNDS = 5
 BATCH = 200
 
 
@@ -24,10 +25,6 @@ class Submit:
     async def run(self, fn, *args):
         # Or Dask would answer a repeated call from its cache.
         return await self.client.submit(fn, *args, pure=False)
-
-
-async def round_trip(pool):
-    return 1e6 / await rate(pool, 1, seconds=SECONDS)
 
 
 async def throughput(pool):
@@ -58,11 +55,14 @@ async def dask():
         }
         async with ours.pool:
             return [
-                await compare("On Dask: round trip", "µs", each(pools, round_trip)),
-                await compare("On Dask: 64 callers", "tasks/s", each(pools, throughput)),
+                await compare(
+                    "On Dask: round trip", "µs", each(pools, round_trip, SECONDS), ROUNDS
+                ),
+                await compare("On Dask: 64 callers", "tasks/s", each(pools, throughput), ROUNDS),
                 await compare(
                     f"On Dask: map of {BATCH}",
                     "tasks/s",
                     {name: batch(name, run_all) for name, run_all in batches.items()},
+                    ROUNDS,
                 ),
             ]

@@ -15,12 +15,12 @@ from glasspool import Pool
 from glasspool.telemetry import instrument
 
 from .calls import rate
-from .harness import OURS, Row, compare
+from .harness import OURS, Row, compare, take_turns
 from .pools import WORKERS
 from .scaling import cpu_per_task
 
 
-async def _span_alone(provider, count=5000):
+async def _span_alone(provider, count=1000):
     """A span with the attributes of a task's, made with the SDK alone."""
     tracer, start = provider.get_tracer("benchmark"), process_time()
     for number in range(count):
@@ -30,11 +30,19 @@ async def _span_alone(provider, count=5000):
     return (process_time() - start) / count * 1e6
 
 
+async def _cpu_per_task(caller):
+    return await cpu_per_task(caller, seconds=0.08)
+
+
+async def _tiny_tasks(caller):
+    return await rate(caller, 16, seconds=0.2)
+
+
 async def overhead():
     pool, provider = Pool(size=WORKERS, timeout=60), TracerProvider()
     caller = SimpleNamespace(run=pool.run, name=OURS)
 
-    def measured(measure=cpu_per_task, **parts):
+    def measured(measure=_cpu_per_task, **parts):
         async def sample():
             parts_on = {"metrics": False, "traces": False, "logs": False, **parts}
             with instrument(pool, registry=CollectorRegistry(), **parts_on):
@@ -50,7 +58,7 @@ async def overhead():
             "tracing, all sampled": measured(traces=True, tracer_provider=provider),
             "the SDK's own span": lambda: _span_alone(provider),
         }
-        totals = (await compare("Parent CPU per task", "µs", measures, 21)).samples
+        totals = await take_turns(measures, 21)
         base, alone = totals.pop("none"), totals.pop("the SDK's own span")
         added = {name: [a - b for a, b in zip(t, base, strict=True)] for name, t in totals.items()}
         row = Row("Telemetry's CPU per task", "µs", {**added, "the SDK's own span": alone})
@@ -58,10 +66,9 @@ async def overhead():
 
         logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
         with _unanswered_exporter() as exporting:
-            at_16 = lambda caller: rate(caller, 16)  # noqa: E731
             measures = {
-                "no exporter": measured(at_16, traces=True, tracer_provider=provider),
-                "dead collector": measured(at_16, traces=True, tracer_provider=exporting),
+                "no exporter": measured(_tiny_tasks, traces=True, tracer_provider=provider),
+                "dead collector": measured(_tiny_tasks, traces=True, tracer_provider=exporting),
             }
             return [row, await compare("Tiny tasks, all sampled", "tasks/s", measures)]
 

@@ -1,6 +1,7 @@
 """Large values there and back."""
 
 import asyncio
+import functools
 import random
 import statistics
 from time import perf_counter
@@ -23,9 +24,9 @@ def _label(size):
 
 
 async def there_and_back(pool, value, same=lambda a, b: a == b, seconds=0.1):
-    """The median of the transfers that fit the time, and of three unless they take seconds."""
+    """The median of the transfers that fit the time, and of three unless they take 0.3 s."""
     times = []
-    while sum(times) < (seconds if len(times) >= 3 else 2):
+    while sum(times) < (seconds if len(times) >= 3 else 0.3):
         start = perf_counter()
         result = await pool.run(work.echo, value)
         times.append(perf_counter() - start)
@@ -35,50 +36,54 @@ async def there_and_back(pool, value, same=lambda a, b: a == b, seconds=0.1):
 
 
 async def _sizes(pools, sizes, rounds):
+    briefly = functools.partial(there_and_back, seconds=0.03)
     return [
-        await compare(f"bytes, {_label(n)}", "ms", each(pools, there_and_back, _bytes(n)), rounds)
+        await compare(f"bytes, {_label(n)}", "ms", each(pools, briefly, _bytes(n)), rounds)
         for n in sizes
     ]
 
 
 async def medium():
     async with started() as pools:
-        return await _sizes(pools, [n * KIB for n in (1, 8, 32, 64, 100, 256, 700)], 11)
+        return await _sizes(pools, [n * KIB for n in (8, 32, 64, 256)], 11)
 
 
 async def large():
     import numpy
 
     async with started() as pools:
-        rows = await _sizes(pools, [n * MIB for n in (1, 3, 16, 64)], 3)
-        for size in (MIB, 64 * MIB):
-            measures = each(pools, there_and_back, {"name": "photo", "data": _bytes(size)})
-            rows.append(await compare(f"bytes in a dict, {_label(size)}", "ms", measures, 3))
+        rows = await _sizes(pools, [MIB], 7) + await _sizes(pools, [16 * MIB, 64 * MIB], 3)
+        measures = each(pools, there_and_back, {"name": "photo", "data": _bytes(4 * MIB)})
+        rows.append(await compare("bytes in a dict, 4 MiB", "ms", measures, 3))
         array = numpy.arange(32 * MIB // 8, dtype=float)
         measures = each(pools, there_and_back, array, numpy.array_equal)
-        return [*rows, await compare("NumPy array, 32 MiB", "ms", measures, 5)]
+        return [*rows, await compare("NumPy array, 32 MiB", "ms", measures, 3)]
+
+
+def _moving(pool, size):
+    buffer = SharedBuffer(size)
+    buffer.view[:] = _bytes(size)
+
+    async def measure():
+        nonlocal buffer
+        times = []
+        while sum(times) < 0.05:
+            buffer.view[0] = first = len(times) % 255
+            start = perf_counter()
+            buffer = await pool.run(work.stamp, move(buffer))
+            check(buffer.view[-1] == first + 1, OURS)
+            times.append(perf_counter() - start)
+        return statistics.median(times) * 1e3
+
+    return {OURS: measure}
 
 
 async def moves():
-    rows = []
-    async with started() as pools:
-        for size in (MIB, 256 * MIB):
-            data = _bytes(size)
-            held = [SharedBuffer(size)]
-            held[0].view[:] = data
-
-            async def by_move(held=held):
-                times = []
-                while sum(times) < 0.1:
-                    start = perf_counter()
-                    held[0] = await pools[OURS].run(work.stamp, move(held[0]))
-                    check(held[0].view[-1] == (held[0].view[0] + 1) % 256, OURS)
-                    times.append(perf_counter() - start)
-                return statistics.median(times) * 1e3
-
-            measures = {**each(pools, there_and_back, data), OURS: by_move}
-            rows.append(await compare(f"move, {_label(size)}", "ms", measures, 3))
-    return rows
+    async with started([]) as pools:
+        return [
+            await compare(f"move, {_label(size)}", "ms", _moving(pools[OURS], size))
+            for size in (MIB, 256 * MIB)
+        ]
 
 
 async def longest_stall(pool, value):
@@ -96,5 +101,5 @@ async def longest_stall(pool, value):
 
 async def stall():
     async with started() as pools:
-        measures = each(pools, longest_stall, _bytes(128 * MIB))
-        return [await compare("Longest loop stall, 128 MiB", "ms", measures, 5)]
+        measures = each(pools, longest_stall, _bytes(64 * MIB))
+        return [await compare("Longest loop stall, 64 MiB", "ms", measures, 5)]

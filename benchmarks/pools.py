@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import multiprocessing
 
 import anyio
@@ -21,7 +22,16 @@ WORKERS = 2
 
 # The quickest start that is safe in a process with threads, and the default from Python 3.14.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["benchmarks.work", "concurrent.futures.process", "pebble"])
+PRELOADED = [
+    "benchmarks.work",
+    "concurrent.futures.process",
+    "multiprocessing.pool",
+    "multiprocessing.popen_forkserver",
+    "multiprocessing.synchronize",
+    "pebble",
+]
+CONTEXT.set_forkserver_preload(PRELOADED)
+START_METHODS = ("fork", "forkserver", "spawn")
 
 
 def instrumented(pool):
@@ -56,9 +66,8 @@ class Anyio:
 class Multiprocessing:
     name = "mp.Pool"
 
-    def __init__(self, size):
-        # With forkserver its manager thread spins, and it is many times slower.
-        self.pool = multiprocessing.get_context("fork").Pool(size)
+    def __init__(self, size, method="fork", **options):
+        self.pool = multiprocessing.get_context(method).Pool(size, **options)
 
     def run(self, fn, *args):
         loop = asyncio.get_running_loop()
@@ -72,18 +81,20 @@ class Multiprocessing:
         return future
 
     async def close(self):
-        self.pool.terminate()
+        self.pool.close()
+        self.pool.join()
 
 
 class ProcessPool:
     name = "ProcessPoolExecutor"
 
-    def __init__(self, size):
-        self.size = size
+    def __init__(self, size, method="forkserver", **options):
+        self.size, self.method, self.options = size, method, options
         self.pool = self.build()
 
     def build(self):
-        return concurrent.futures.ProcessPoolExecutor(self.size, CONTEXT)
+        context = multiprocessing.get_context(self.method)
+        return concurrent.futures.ProcessPoolExecutor(self.size, context, **self.options)
 
     def run(self, fn, *args):
         return asyncio.wrap_future(self.pool.submit(fn, *args))
@@ -99,15 +110,24 @@ class ProcessPool:
 class Loky(ProcessPool):
     name = "loky"
 
+    def __init__(self, size, method="loky"):
+        super().__init__(size, method)
+
     def build(self):
-        return loky.ProcessPoolExecutor(self.size)
+        return loky.ProcessPoolExecutor(self.size, context=loky.backend.get_context(self.method))
+
+
+def loky_by_name(size):
+    """Sends a script's functions by name. By default loky sends their globals with every call."""
+    loky.set_loky_pickler("pickle")
+    return Loky(size, "loky_init_main")
 
 
 class Pebble:
     name = "pebble"
 
-    def __init__(self, size):
-        self.pool = pebble.ProcessPool(size, context=CONTEXT)
+    def __init__(self, size, **options):
+        self.pool = pebble.ProcessPool(size, context=CONTEXT, **options)
 
     def run(self, fn, *args):
         return asyncio.wrap_future(self.pool.schedule(fn, args))
@@ -120,22 +140,62 @@ class Pebble:
 PEERS = (Anyio, Multiprocessing, ProcessPool, Pebble, Loky)
 
 
-@contextlib.asynccontextmanager
-async def started(peers=PEERS, size=WORKERS, **options):
-    """glasspool and the peers by name, with every worker running."""
-    async with contextlib.AsyncExitStack() as stack:
-        pools = {}
-        for pool in (Glasspool(size, **options), *(peer(size) for peer in peers)):
-            stack.push_async_callback(pool.close)
-            pools[pool.name] = pool
+def with_start_method(peer, method):
+    def build(size):
+        pool = peer(size, method)
+        pool.name = f"{peer.name}/{method}"
+        return pool
 
-            async def occupy(pool=pool):
-                await pool.run(work.nap, 0.3)
+    return build
 
+
+# What builds each pool, with every start method of those in the standard library.
+EVERY_SETTING = {
+    OURS: Glasspool,
+    Anyio.name: Anyio,
+    **{
+        f"{peer.name}/{method}": with_start_method(peer, method)
+        for peer in (Multiprocessing, ProcessPool)
+        for method in START_METHODS
+    },
+    Pebble.name: Pebble,
+    Loky.name: loky_by_name,
+}
+
+
+async def reach_every_worker(pool, size, task=work.pid_after):
+    """Runs `task`, which returns its process id, until `size` workers have. Returns the ids."""
+    pids = set()
+
+    async def call():
+        pids.add(await pool.run(task, 0.05))
+
+    with anyio.fail_after(60):
+        while len(pids) < size:
             async with anyio.create_task_group() as group:
                 for _ in range(size):
-                    group.start_soon(occupy)
+                    group.start_soon(call)
+    return pids
+
+
+@contextlib.asynccontextmanager
+async def running(builders, size=WORKERS):
+    """The pools that `builders` make, by name, with every worker running."""
+    async with contextlib.AsyncExitStack() as stack:
+        pools = {}
+        for build in builders:
+            pool = build(size)
+            stack.push_async_callback(pool.close)
+            pools[pool.name] = pool
+        async with anyio.create_task_group() as group:
+            for pool in pools.values():
+                group.start_soon(reach_every_worker, pool, size)
         yield pools
+
+
+def started(peers=PEERS, size=WORKERS, **options):
+    """glasspool with these options, and the peers."""
+    return running([functools.partial(Glasspool, **options), *peers], size)
 
 
 def each(pools, measure, *args):

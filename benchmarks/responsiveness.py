@@ -2,19 +2,17 @@
 
 import asyncio
 import contextlib
-import socket
 import statistics
-import subprocess
-import sys
 from time import perf_counter
 
 from examples.demo import tasks
 from examples.demo.traffic import PHOTO
 
 from .harness import Row, check, printed
+from .servers import served
 
 CALLERS = 16  # Four for each worker, and too few to be refused.
-PROBE_EVERY = 0.02
+PROBE_EVERY = 0.01
 
 
 class Inline:
@@ -36,19 +34,6 @@ def inline():
     return app
 
 
-@contextlib.contextmanager
-def served(factory):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    target = f"benchmarks.responsiveness:{factory.__name__}"
-    flags = ["--factory", f"--port={port}", "--log-level=warning"]
-    with subprocess.Popen([sys.executable, "-m", "uvicorn", *flags, target]) as server:
-        try:
-            yield server, port
-        finally:
-            server.terminate()
-
-
 async def request(port, line, body=b""):
     """One request on a new connection. Bare streams, so that the client costs little CPU."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -56,14 +41,6 @@ async def request(port, line, body=b""):
         head = f"{line} HTTP/1.1\r\nhost: demo\r\nconnection: close\r\ncontent-length: {len(body)}"
         writer.write(f"{head}\r\n\r\n".encode() + body)
         check((await reader.read()).startswith(b"HTTP/1.1 200"), line)
-
-
-async def warm_up(server, port):
-    while True:
-        check(server.poll() is None, "uvicorn")
-        with contextlib.suppress(ConnectionRefusedError):
-            return await request(port, "POST /thumbnail", PHOTO)
-        await asyncio.sleep(0.1)
 
 
 async def measure(port, callers, seconds):
@@ -90,14 +67,16 @@ async def measure(port, callers, seconds):
     return cuts[49], cuts[98], len(made) / (made[-1] - start) if made else 0
 
 
-async def responsiveness(seconds=10):
-    with served(pooled) as (server, port):
-        await warm_up(server, port)
-        loads = {"idle": await measure(port, 0, seconds / 2)}
-        loads["work in the pool"] = await measure(port, CALLERS, seconds)
-    with served(inline) as (server, port):
-        await warm_up(server, port)
-        loads["work on the loop"] = await measure(port, CALLERS, seconds)
+async def responsiveness(seconds=4):
+    with served(pooled) as with_pool, served(inline) as without:
+        for server in (with_pool, without):
+            await server.listening()
+            await request(server.port, "POST /thumbnail", PHOTO)
+        loads = {
+            "idle": await measure(with_pool.port, 0, seconds / 2),
+            "work in the pool": await measure(with_pool.port, CALLERS, seconds),
+            "work on the loop": await measure(without.port, CALLERS, seconds),
+        }
     titles = ("GET /health, median", "ms"), ("GET /health, p99", "ms"), ("Thumbnails", "requests/s")
     return printed(
         *(

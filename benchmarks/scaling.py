@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import statistics
 from time import perf_counter, process_time
 
@@ -13,7 +12,7 @@ from glasspool import RejectedError
 
 from . import work
 from .calls import rate
-from .harness import OURS, Row, check, compare, printed
+from .harness import OURS, Row, check, compare, printed, take_turns
 from .pools import WORKERS, started
 
 
@@ -29,7 +28,7 @@ def _no_collections():
 
 async def _queue_cost(pool, depth, cancel):
     spent = done = 0
-    while done < 20_000:
+    while done < 3000:
         with _no_collections():
             # Behind busy workers, so that all of them really wait.
             busy = [asyncio.ensure_future(pool.run(work.nap, 0.002)) for _ in range(WORKERS)]
@@ -45,9 +44,9 @@ async def _queue_cost(pool, depth, cancel):
     return spent / done * 1e6
 
 
-async def cpu_per_task(pool, callers=256):
+async def cpu_per_task(pool, callers=256, seconds=0.2):
     cpu, start = process_time(), perf_counter()
-    tasks_per_second = await rate(pool, callers)
+    tasks_per_second = await rate(pool, callers, seconds=seconds)
     return (process_time() - cpu) / (tasks_per_second * (perf_counter() - start)) * 1e6
 
 
@@ -57,7 +56,7 @@ async def scaling():
         for verb, cancel in (("finished", False), ("cancelled", True)):
             measures = {
                 f"{depth:,} queued": lambda d=depth, c=cancel: _queue_cost(few[OURS], d, c)
-                for depth in (100, 100_000)
+                for depth in (100, 20_000)
             }
             rows.append(await compare(f"Parent CPU per task {verb}", "µs", measures, 3))
         measures = {
@@ -79,18 +78,17 @@ async def idle():
             )
 
         before = switches()
-        await asyncio.sleep(5)
+        await asyncio.sleep(3)
         wakeups = switches() - before - 1  # Less the end of that sleep.
         memory = [worker.memory_info().rss / 1e6 for worker in workers]
     return printed(
         Row("Idle worker, resident", "MB", {OURS: memory}),
-        Row("Idle pool, wake-ups in 5 s", "count", {OURS: [wakeups]}),
+        Row("Idle pool, wake-ups in 3 s", "count", {OURS: [wakeups]}),
     )
 
 
-async def overload(seconds=1, limit=0.1):
+async def overload(seconds=0.5, limit=0.1):
     """Ten times the load that the workers can take, arriving whatever the pool does."""
-    logging.getLogger("glasspool").addHandler(logging.NullHandler())
     rounds, waits, refusals, capacities = 30_000, [], [], []
     expected, me = work.hash_password(rounds), psutil.Process()
     async with started([], max_queue=64, max_queue_wait=limit) as pools:
@@ -122,9 +120,10 @@ async def overload(seconds=1, limit=0.1):
 
         await capacity()
         memory, measures = me.memory_info().rss, {OURS: flooded, "capacity": capacity}
-        served = await compare("10x overload, completed", "tasks/s", measures, 7, ("capacity",))
+        served = await take_turns(measures, 5, ("capacity",))
         growth = me.memory_info().rss - memory
-    details = (
+    return printed(
+        Row("10x overload, completed", "tasks/s", served, ("capacity",)),
         Row(
             "Median refusal, until its caller resumes",
             "µs",
@@ -133,4 +132,3 @@ async def overload(seconds=1, limit=0.1):
         Row(f"Longest wait under a {limit * 1e3:g} ms limit", "ms", {OURS: [max(waits) * 1e3]}),
         Row("Memory growth", "MB", {OURS: [growth / 1e6]}),
     )
-    return [served, *printed(*details)]

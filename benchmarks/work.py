@@ -21,6 +21,24 @@ def nap(seconds):
     return seconds
 
 
+def pid_after(seconds):
+    time.sleep(seconds)
+    return os.getpid()
+
+
+def reject(number):
+    raise ValueError(number)
+
+
+def burn(seconds):
+    """Uses this much CPU time."""
+    if seconds:
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            pass
+    return seconds
+
+
 def stamp(buffer):
     from glasspool import move
 
@@ -60,10 +78,13 @@ def thumbnail(jpeg):
     return picture.tobytes()
 
 
-def repeat(fn, argument, times):
-    for _ in range(times):
+def repeat_until(deadline, fn, argument):
+    """Returns the number of calls, and the last one's result."""
+    calls, result = 0, None
+    while time.monotonic() < deadline:
         result = fn(argument)
-    return result
+        calls += 1
+    return calls, result
 
 
 def echo_pipe(requests, replies):
