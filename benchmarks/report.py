@@ -13,6 +13,7 @@ PEERS = ("anyio", "mp.Pool", "ProcessPoolExecutor", "pebble", "loky")
 # The rows in the chart and in the README.
 HEADLINE = (
     "Web service, 1 ms of work a request",
+    "Web service, p99",
     "Hashing, 1 ms each",
     "Hashing, 50 ms each",
     "Tiny tasks, 16 callers",
