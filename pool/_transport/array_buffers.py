@@ -1,7 +1,7 @@
 """Receives large arrays into private memory.
 
 Setting up pages costs more than the copy does. So memory is used again once nothing refers to the
-array that was in it, and the segments that messages come in stay mapped.
+array that was in it, and the segments that payloads come in stay mapped.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class ArrayBuffers:
         free = [ref for ref, memory in targets.items() if ref() is None and len(memory) == padded]
         memory = targets.pop(free[0]) if free else mmap.mmap(-1, padded, mmap.MAP_PRIVATE)
         exporter = (ctypes.c_char * padded).from_buffer(memory)
-        # The bound method, since a reference would hash as the exporter does, which is not at all.
+        # The key is the reference's method, since a reference to the exporter cannot be hashed.
         self._keep(targets, weakref.ref(exporter).__call__, memory, self._count)
         return memoryview(exporter).cast("B")[:size]
 

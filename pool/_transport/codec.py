@@ -1,21 +1,22 @@
-"""Turns values into messages and back: small ones inline, large ones through shared memory."""
+"""Pickles and unpickles values. A small pickle is plain bytes, and any other is a `Payload`."""
 
 from __future__ import annotations
 
 import os
 from contextvars import ContextVar
 
+from .._errors import SerializationError
 from .._pickling.reducers import Reducers
 from .._platform import system
-from . import segments
 from .shared_buffer import Descriptor, SharedBuffer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from pickle import Pickler, dumps, load, loads
     from typing import Any
 
+    from ..events import Outcome
     from .array_buffers import ArrayBuffers
 else:
     # Importing pickle itself would add a third to a worker's start-up.
@@ -23,85 +24,91 @@ else:
 
 __all__ = ["Packer", "Payload", "ReceivedPayload", "dumps", "loads", "size_of"]
 
-INLINE_LIMIT = 16 << 10  # Smaller messages go through the pipe.
+INLINE_LIMIT = 16 << 10  # A smaller pickle is plain bytes.
 LARGE = 2 << 20  # From here a copy takes long enough to matter to an event loop or a timeout.
 MAX_SHARED_BUFFERS = 250  # Linux passes 253 descriptors a message.
-_OUT_OF_BAND = 2 * LARGE
+_OUT_OF_BAND = 2 * LARGE  # An array of this size is kept out of the pickle.
 
-_attachments: ContextVar[list[Descriptor]] = ContextVar("glasspool_attachments")
+_files_being_loaded: ContextVar[Sequence[Descriptor]] = ContextVar("glasspool_files")
 
 
 class Payload:
-    """A pickled value that is large or holds shared buffers. It still refers to its source."""
+    """A pickled value that is ready to send. It refers to the value's memory, and has no copy."""
 
     def __init__(self, stream: list[Any], arrays: list[Any], shared: list[SharedBuffer]) -> None:
         self.pieces = [p.raw() if hasattr(p, "raw") else memoryview(p) for p in arrays + stream]
-        self.arrays = [len(piece) for piece in self.pieces[: len(arrays)]]  # Their sizes.
+        self.array_sizes = [len(piece) for piece in self.pieces[: len(arrays)]]
         self.size = sum(map(len, self.pieces))
-        self.fits_mailbox = self.size < LARGE and not shared
         self.shared = shared
         self.files = [buffer._prepare_to_send() for buffer in shared] if shared else []
 
-    def leave(self, send: Callable[[], None]) -> None:
-        """Buffers that it moves detach once `send` has succeeded."""
+    def send_files(self, send: Callable[[], None]) -> None:
+        """Call `send`. If it succeeds, detach the shared buffers that were marked by `move`."""
         for buffer in self.shared:
-            buffer._open_file()  # Another payload may have moved it since this one was packed.
+            buffer._open_file()  # Raises if another payload has moved the buffer meanwhile.
         send()
         while self.shared:
-            self.shared.pop()._sent()
+            self.shared.pop()._detach_if_moved()
 
 
 class ReceivedPayload:
-    """A payload that has arrived. It has `content`, a `segment` that holds that, or a `problem`."""
+    """A pickled value that has arrived. Load it or discard it, so that its memory can be reused."""
 
-    def __init__(self, size: int, arrays: list[int], array_buffers: ArrayBuffers) -> None:
+    files: Sequence[Descriptor] = ()  # Those of its shared buffers.
+    array_sizes: Sequence[int] = ()
+    array_buffers: ArrayBuffers
+    problem = "the value has been read already"  # Why there is no content.
+    _header: memoryview | None = None
+
+    def __init__(self, size: int, content: bytes | memoryview | None) -> None:
         self.size = size
-        self.content: memoryview | None = None
-        self.segment: memoryview | None = None
-        self.problem = "the message has been read already"
-        self.files: list[Descriptor] = []  # Those of its shared buffers.
-        self._arrays = arrays
-        self._array_buffers = array_buffers
-        self._pid = os.getpid()
+        self.content = content
+
+    def occupy(self, header: memoryview) -> None:
+        """The payload is in a mailbox or segment, which is free once `header[0]` is set to 0."""
+        self._header, self._pid = header, os.getpid()
 
     def load(self) -> Any:
-        token = _attachments.set(self.files)
+        token = _files_being_loaded.set(self.files) if self.files else None
         try:
-            if self.segment is not None:
-                self.content = segments.message_in(self.segment, self.size)
             if self.content is None:
                 raise OSError(self.problem)
-            if self.size < LARGE and not self._arrays:
+            if self.size < LARGE and not self.array_sizes:
                 return loads(self.content)
             reader = _Reader(self)
-            return load(reader, buffers=[self._read_array(reader, n) for n in self._arrays])
+            return load(reader, buffers=[reader.read_array(size) for size in self.array_sizes])
         finally:
-            _attachments.reset(token)
+            if token:
+                _files_being_loaded.reset(token)
             self.discard()
 
-    def _read_array(self, reader: _Reader, size: int) -> memoryview:
-        if not _OUT_OF_BAND <= size <= self.size - reader.offset:
-            raise EOFError("an array does not fit its message")
-        reader.readinto(array := self._array_buffers.allocate(size))
-        return array
+    def load_result(self) -> tuple[Outcome, Any]:
+        """Load a task's result or item. A failure is returned as the error for its caller."""
+        try:
+            return "ok", self.load()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return "error", SerializationError.about("result", "unpickled", error)
 
     def discard(self) -> None:
-        if self.segment is not None and self._pid == os.getpid():  # As for a `MailboxPayload`.
-            segments.release(self.segment)
-        self.content, self.segment, self.files = None, None, []
+        # A forked child must not free the memory, which its parent may not have read yet.
+        if self._header is not None and self._pid == os.getpid():
+            self._header[0] = 0
+        self.content, self._header, self.files = None, None, ()
 
 
 class _Reader:
-    """A delivery as a file for `pickle.load`, which then fills large buffers without the GIL."""
+    """A payload as a file for `pickle.load`, which then fills large buffers without the GIL."""
 
-    def __init__(self, delivery: ReceivedPayload) -> None:
-        self._delivery = delivery  # Not its content, which a traceback would then keep mapped.
-        self.offset = 0
+    def __init__(self, payload: ReceivedPayload) -> None:
+        self._payload = payload  # Not its content, which a traceback would then keep mapped.
+        self._offset = 0
 
     def _take(self, size: int) -> memoryview:
-        assert self._delivery.content is not None
-        piece = self._delivery.content[self.offset : self.offset + size]
-        self.offset += len(piece)
+        assert self._payload.content is not None
+        piece = memoryview(self._payload.content)[self._offset : self._offset + size]
+        self._offset += len(piece)
         return piece
 
     def read(self, size: int) -> bytes:
@@ -112,6 +119,12 @@ class _Reader:
         system.prefer_huge_pages(view)
         system.copy(piece, view[: len(piece)])
         return len(piece)
+
+    def read_array(self, size: int) -> memoryview:
+        if not _OUT_OF_BAND <= size <= self._payload.size - self._offset:
+            raise EOFError("an array is larger than the payload that holds it")
+        self.readinto(array := self._payload.array_buffers.allocate(size))
+        return array
 
     def readline(self) -> bytes:
         raise OSError("protocol 5 has no lines")
@@ -130,12 +143,9 @@ class _Pickler(Pickler):
 
     def _keep_in_band(self, buffer: Any) -> bool:
         view = buffer.raw()
-        # A reducer that passes these two gets the same type back only from the stream.
-        if (
-            len(view) < _OUT_OF_BAND
-            or type(view.obj) in (bytes, bytearray)
-            or not self.packer.local
-        ):
+        # A reducer that passes bytes or a bytearray gets that type back only from the pickle.
+        is_plain = type(view.obj) in (bytes, bytearray)
+        if len(view) < _OUT_OF_BAND or is_plain or not self.packer.shares_memory:
             return True
         self.arrays.append(buffer)
         return False
@@ -150,7 +160,7 @@ class _Pickler(Pickler):
         return self.packer.by_value.reduce(obj)
 
     def _reduce_shared(self, buffer: SharedBuffer) -> Any:
-        if not self.packer.local:
+        if not self.packer.shares_memory:
             raise TypeError(
                 "a SharedBuffer cannot cross to another machine, nor in initargs or an "
                 "exception; pass it to a task of a local pool, or send bytes instead"
@@ -158,20 +168,20 @@ class _Pickler(Pickler):
         if len(self.shared) == MAX_SHARED_BUFFERS:
             raise ValueError(f"one message can carry {MAX_SHARED_BUFFERS} SharedBuffers at most")
         self.shared.append(buffer)
-        return _attached, (len(self.shared) - 1, buffer.nbytes)
+        return _load_shared, (len(self.shared) - 1, buffer.nbytes)
 
 
-def _attached(index: int, nbytes: int) -> SharedBuffer:
-    return SharedBuffer._on(_attachments.get()[index], nbytes)
+def _load_shared(index: int, nbytes: int) -> SharedBuffer:
+    return SharedBuffer._of_file(_files_being_loaded.get()[index], nbytes)
 
 
 class Packer:
     """Pickles values for one peer. Safe from any thread, and from within a reducer."""
 
-    def __init__(self, local: bool, by_value: Reducers | None = None, chains: bool = True) -> None:
-        self.local = local
+    def __init__(self, shares_memory: bool, by_value: Reducers | None = None, chains: bool = True):
+        self.shares_memory = shares_memory
         self.by_value = by_value or Reducers()
-        self.chains = chains
+        self.chains = chains  # Whether an exception takes its causes along.
         self._idle: list[_Pickler] = []
 
     def pack(self, value: object) -> bytes | Payload:
@@ -186,7 +196,7 @@ class Packer:
                 data: bytes = stream[0]
                 if (size := len(data)) < INLINE_LIMIT:
                     return data
-            if not self.local:
+            if not self.shares_memory:
                 return b"".join(stream)
             return Payload(stream, pickler.arrays, pickler.shared.copy())
         finally:
@@ -197,16 +207,16 @@ class Packer:
             else:
                 pickler.arrays.clear()
                 pickler.shared.clear()
-                # Its memo table never shrinks, and clearing it takes time to match.
+                # A pickler's memo table never shrinks, and a large one is slow to clear.
                 if pickler.__sizeof__() < 32 << 10:
                     self._idle.append(pickler)
 
     def pack_inline(self, value: object) -> bytes:
-        """For a message that is kept, or nested in another."""
+        """Pickle to plain bytes, for a value that is stored, or nested in another."""
         data = Packer(False, self.by_value, self.chains).pack(value)
         assert isinstance(data, bytes)
         return data
 
 
-def size_of(packed: bytes | Payload) -> int:
-    return packed.size if isinstance(packed, Payload) else len(packed)
+def size_of(packed: bytes | Payload | ReceivedPayload) -> int:
+    return len(packed) if isinstance(packed, bytes) else packed.size

@@ -16,9 +16,10 @@ from __future__ import annotations
 import struct
 from _thread import allocate_lock
 
-from .codec import ReceivedPayload
+from .codec import LARGE, ReceivedPayload
 from .mailbox import Mailbox
-from .wire import IN_MAILBOX, WireError
+from .segments import START, header_of
+from .wire import WireError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,74 +27,73 @@ if TYPE_CHECKING:
 
     from .array_buffers import ArrayBuffers
     from .codec import Payload
-    from .mailbox import MailboxPayload
     from .segments import Segment, Segments
     from .shared_buffer import Descriptor
 
-    class Carrier(Protocol):
-        """Passes descriptors, as a `Link` does."""
+    class FileChannel(Protocol):
+        """Passes descriptors to and from the other side."""
 
         def send_files(self, files: list[Descriptor], required: bool = True) -> None: ...
         def receive_files(self, count: int) -> list[Descriptor]: ...
 
 
-# Routes, besides IN_MAILBOX, and 0 for a body that is a plain pickle.
-IN_PIPE = 1
-IN_SEGMENT = 2  # The segment's file comes before those of the payload's shared buffers.
+# The routes.
+IN_BODY = 0  # The body is the pickle, so the frame needs no endpoint.
+IN_PIPE = 1  # The body is the layout, and then the payload.
+IN_SEGMENT = 2  # The body is the layout. The segment's file comes before those of shared buffers.
+IN_MAILBOX = 3
 
 _PIPE_LIMIT = 128 << 10
 # The payload's size, how many files and arrays it has, and whether a mailbox for later payloads was
-# sent ahead of it. The size of each array follows, and then, in the pipe, the payload.
+# sent ahead of it. The size of each array follows.
 _LAYOUT = struct.Struct("<QII?")
 _SIZE = struct.Struct("<Q")
 
 
 class Endpoint:
-    """Calls of `post` and `hand_over` must not overlap, and their frames must keep their order."""
+    """To send a payload, call `store` and then `send`."""
 
-    def __init__(self, carrier: Carrier, segments: Segments, array_buffers: ArrayBuffers) -> None:
+    def __init__(self, channel: FileChannel, segments: Segments, buffers: ArrayBuffers) -> None:
         self.segments = segments
-        self.array_buffers = array_buffers
-        self._carrier = carrier
+        self.array_buffers = buffers
+        self.peer_segment_size = 0  # Of the largest payload received, whose segment the peer keeps.
+        self._channel = channel
         self._outbox: Mailbox | None = None
         self._inbox: Mailbox | None = None
         self._replacing_inbox = allocate_lock()
 
-    def post(self, payload: Payload) -> tuple[bytes, int] | None:
-        """Send a payload that needs no segment. After None, call `store` and `hand_over`."""
-        outbox = self._outbox
-        if (
-            payload.fits_mailbox
-            and outbox is not None
-            and outbox.post(payload.pieces, payload.size)
-        ):
-            return b"", IN_MAILBOX
-        return self.hand_over(payload, None) if payload.size < _PIPE_LIMIT else None
-
-    def store(self, payload: Payload) -> Segment | None:
-        """Copy a payload into a segment, if one can be had. Safe from any thread."""
+    def store(self, payload: Payload, least: int = LARGE) -> Segment | None:
+        """Make the slow copy that a large payload needs, into a segment. Safe from any thread."""
+        if payload.size < least:
+            return None
         try:
             return self.segments.store(payload.pieces, payload.size)
         except OSError:
             return None
 
-    def hand_over(self, payload: Payload, segment: Segment | None) -> tuple[bytes, int]:
-        """Send what `store` returned. Buffers that the payload moves detach here."""
-        files, send = payload.files, self._carrier.send_files
-        new_mailbox = payload.fits_mailbox and self._send_mailbox_if_needed(payload.size)
+    def send(self, payload: Payload, segment: Segment | None = None) -> tuple[bytes, int]:
+        """Return the frame's body and route. Calls must not overlap, nor frames change order."""
+        size, files, send = payload.size, payload.files, self._channel.send_files
+        new_mailbox = False
+        if size < LARGE:
+            if not files:
+                if self._outbox is not None and self._outbox.post(payload.pieces, size):
+                    return b"", IN_MAILBOX
+                new_mailbox = self._send_mailbox_if_needed(size)
+            segment = self.store(payload, _PIPE_LIMIT)
         if segment is not None:
             try:
-                payload.leave(lambda: send([segment, *files], required=bool(files)))
+                payload.send_files(lambda: send([segment, *files], required=bool(files)))
                 return _describe(payload, 1 + len(files), new_mailbox, []), IN_SEGMENT
             except BaseException as error:
                 segment.length = 0
                 if files or not isinstance(error, OSError):
                     raise
-        if not (files or payload.arrays or new_mailbox):
-            return b"".join(payload.pieces), 0
+        if not (files or payload.array_sizes or new_mailbox):
+            return b"".join(payload.pieces), IN_BODY
         body = _describe(payload, len(files), new_mailbox, payload.pieces)
         if files:
-            payload.leave(lambda: send(files))
+            payload.send_files(lambda: send(files))
         return body, IN_PIPE
 
     def _send_mailbox_if_needed(self, size: int) -> bool:
@@ -102,14 +102,16 @@ class Endpoint:
             return False
         try:
             outbox, file = Mailbox.create(size)
-            self._carrier.send_files([file], required=False)
+            self._channel.send_files([file], required=False)
         except OSError:
             return False
         self._outbox = outbox
         return True
 
-    def receive(self, body: bytes, route: int) -> MailboxPayload | ReceivedPayload:
-        """The message of a frame whose route is not 0. Call it for every such frame, in order."""
+    def receive(self, body: bytes, route: int) -> ReceivedPayload:
+        """The value of a frame. Call this for every frame that is not `IN_BODY`, in order."""
+        if route == IN_BODY:
+            return ReceivedPayload(len(body), body)
         if route == IN_MAILBOX and self._inbox is not None:
             return self._inbox.collect()
         if route not in (IN_PIPE, IN_SEGMENT):
@@ -119,21 +121,27 @@ class Endpoint:
             start = _LAYOUT.size + arrays * _SIZE.size
             sizes = [found for (found,) in _SIZE.iter_unpack(body[_LAYOUT.size : start])]
             if new_mailbox:
-                self._open_mailbox(self._carrier.receive_files(1))
-            files = self._carrier.receive_files(count) if count else []
+                self._open_mailbox(self._channel.receive_files(1))
+            files = self._channel.receive_files(count) if count else []
         except (struct.error, BlockingIOError):
-            raise WireError("a message without its layout or its files") from None
-        delivery = ReceivedPayload(size, sizes, self.array_buffers)
+            raise WireError("a payload without its layout or its files") from None
+        payload = ReceivedPayload(size, None)
+        payload.array_sizes, payload.array_buffers = sizes, self.array_buffers
         try:
             if len(files) < count:
                 raise OSError("the process has run out of file descriptors")
             if route == IN_PIPE:
-                delivery.content, delivery.files = memoryview(body)[start:], files
-            else:
-                delivery.segment, delivery.files = self.array_buffers.map(files[0].fd), files[1:]
+                payload.content, payload.files = memoryview(body)[start:], files
+                return payload
+            segment = self.array_buffers.map(files[0].fd)
+            payload.occupy(header := header_of(segment))
+            if header[0] != size or len(segment) < START + size:
+                raise OSError("the shared memory does not hold the value that its frame describes")
+            payload.content, payload.files = segment[START : START + size], files[1:]
+            self.peer_segment_size = max(self.peer_segment_size, size)
         except OSError as error:
-            delivery.problem = str(error)
-        return delivery
+            payload.problem = str(error)
+        return payload
 
     def _open_mailbox(self, files: list[Descriptor]) -> None:
         try:
@@ -171,5 +179,5 @@ class Endpoint:
 
 
 def _describe(payload: Payload, files: int, new_mailbox: bool, content: list[memoryview]) -> bytes:
-    layout = _LAYOUT.pack(payload.size, files, len(payload.arrays), new_mailbox)
-    return b"".join([layout, *map(_SIZE.pack, payload.arrays), *content])
+    layout = _LAYOUT.pack(payload.size, files, len(payload.array_sizes), new_mailbox)
+    return b"".join([layout, *map(_SIZE.pack, payload.array_sizes), *content])

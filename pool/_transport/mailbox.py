@@ -1,7 +1,7 @@
-"""Shared memory that carries one medium message at a time, from one process to one other.
+"""Shared memory that carries one medium payload at a time, from one process to one other.
 
-Both keep it mapped, and neither keeps its descriptor. A message costs two copies and no system
-call. The header says how long the message is; the receiver sets that to zero when it has read it.
+Both keep it mapped, and neither keeps its descriptor. A payload costs two copies and no system
+call. The header says how long the payload is; the receiver sets that to zero when it has read it.
 """
 
 from __future__ import annotations
@@ -9,38 +9,12 @@ from __future__ import annotations
 import os
 
 from .._platform import system
-from .codec import loads
+from .codec import ReceivedPayload
 from .shared_buffer import Descriptor
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _HEADER = 64
 _LENGTH, _OPENED, _RETIRED = range(3)
 _SMALLEST = 64 << 10
-
-
-class MailboxPayload:
-    """A message that is still in its mailbox."""
-
-    def __init__(self, header: memoryview, data: memoryview) -> None:
-        self.size = header[_LENGTH]
-        self._header: memoryview | None = header
-        self._data = data[: self.size]
-        self._pid = os.getpid()
-
-    def load(self) -> Any:
-        try:
-            return loads(self._data)
-        finally:
-            self.discard()
-
-    def discard(self) -> None:
-        # A fork has only a copy of the letter, which its parent may not have read yet.
-        if self._header is not None and self._pid == os.getpid():
-            self._header[_LENGTH] = 0
-            self._header = None
 
 
 class Mailbox:
@@ -59,13 +33,13 @@ class Mailbox:
 
     @classmethod
     def open(cls, file: Descriptor) -> Mailbox:
-        """For the receiver. Nothing is posted before this, so a file that is lost loses nothing."""
+        """For the receiver. Nothing is posted until this, in case the file cannot be received."""
         mailbox = cls(file)
         mailbox._header[_OPENED] = 1
         return mailbox
 
     def post(self, pieces: list[memoryview], size: int) -> bool:
-        """False if it cannot take this message now. Calls must not overlap."""
+        """False if it cannot take this payload now. Calls must not overlap."""
         header, data = self._header, self._data
         if size > self.capacity or header[_LENGTH] or header[_RETIRED] or not header[_OPENED]:
             return False
@@ -76,8 +50,11 @@ class Mailbox:
         header[_LENGTH] = size
         return True
 
-    def collect(self) -> MailboxPayload:
-        return MailboxPayload(self._header, self._data)
+    def collect(self) -> ReceivedPayload:
+        size = self._header[_LENGTH]
+        payload = ReceivedPayload(size, self._data[:size])
+        payload.occupy(self._header)
+        return payload
 
     @property
     def is_empty(self) -> bool:

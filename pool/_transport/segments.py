@@ -1,7 +1,7 @@
-"""Reusable shared memory through which large messages are copied.
+"""Reusable shared memory through which large payloads are copied.
 
-A segment starts with the length of its message. The receiver sets that to zero once it has copied
-the message out, so reuse needs no message back. Long copies release the GIL.
+A segment starts with the length of its payload. The receiver sets that to zero once it has copied
+the payload out, so reuse needs no reply. Long copies release the GIL.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from .shared_buffer import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import mmap
     from collections.abc import Iterable
 
-MAX_KEPT = 16  # Each takes a descriptor. One is free again as soon as its message has been read.
-START = 4096
-_LENGTH = slice(0, 8)
+MAX_KEPT = 16  # Each segment takes a descriptor.
+START = 4096  # Where the payload begins.
 _STEP = 1 << 30  # The kernel moves less than 2 GiB a call.
 
 
@@ -27,7 +27,7 @@ class Segment(Descriptor):
 
     def __init__(self, size: int) -> None:
         self.fd = -1  # For `__del__`, if no memory can be had.
-        # Rounded up by at most an eighth, so that messages of about one size can share it.
+        # Rounded up by at most an eighth, so that payloads of about one size can share it.
         self.capacity = size + -size % (1 << max(size.bit_length() - 4, 0))
         super().__init__(system.shared_memory(START + self.capacity))
         self._memory = system.map_shared(self.fd, START + self.capacity)
@@ -35,11 +35,11 @@ class Segment(Descriptor):
 
     @property
     def length(self) -> int:
-        return int.from_bytes(self._memory[_LENGTH])
+        return header_of(self._memory)[0]
 
     @length.setter
     def length(self, length: int) -> None:
-        self._memory[_LENGTH] = length.to_bytes(8)
+        header_of(self._memory)[0] = length
 
     def fill(self, pieces: Iterable[memoryview]) -> None:
         if self._mapped < self._written:
@@ -57,7 +57,7 @@ class Segment(Descriptor):
         if system.LINUX:
             self._written = max(self._written, offset)
         else:
-            self._remap(populate=False)  # There, mapped pages count against `memory_limit`.
+            self._remap(populate=False)  # Off Linux, mapped pages count in `memory_limit`.
 
     def _remap(self, populate: bool) -> None:
         size = self._written if populate else START + self.capacity
@@ -91,7 +91,7 @@ class Segments:
             kept = self._kept
             free = [segment for segment in kept if not segment.length]
             fitting = [segment for segment in free if segment.capacity >= size]
-            if free:  # One that is too small makes way for the new one.
+            if free:  # If none fits, the new segment replaces a free one.
                 kept.remove((fitting or free)[-1])
             segment = fitting[-1] if fitting else Segment(size)
             segment.length = size
@@ -105,12 +105,5 @@ class Segments:
             self._kept.clear()
 
 
-def message_in(segment: memoryview, size: int) -> memoryview:
-    if int.from_bytes(segment[_LENGTH]) != size or len(segment) < START + size:
-        raise EOFError("the shared memory does not hold the message that its frame describes")
-    return segment[START : START + size]
-
-
-def release(segment: memoryview) -> None:
-    """Tell the sender that it may reuse the segment."""
-    segment[_LENGTH] = bytes(8)
+def header_of(segment: mmap.mmap | memoryview) -> memoryview:
+    return memoryview(segment)[:8].cast("q")

@@ -47,7 +47,7 @@ class SharedBuffer:
         self._origin: SharedBuffer | None = None
 
     @classmethod
-    def _on(cls, file: Descriptor, nbytes: int) -> SharedBuffer:
+    def _of_file(cls, file: Descriptor, nbytes: int) -> SharedBuffer:
         buffer = cls.__new__(cls)
         buffer._attach(file, nbytes)
         return buffer
@@ -98,9 +98,9 @@ class SharedBuffer:
             self._unmap()
         return self._open_file()
 
-    def _sent(self) -> None:
+    def _detach_if_moved(self) -> None:
         if self._origin is not None:
-            self._origin._sent()
+            self._origin._detach_if_moved()
             self._file = self._origin._file = None
 
     def __len__(self) -> int:
@@ -128,7 +128,7 @@ def move(buffer: SharedBuffer) -> SharedBuffer:
     """
     if not isinstance(buffer, SharedBuffer):
         raise TypeError(f"move() takes a SharedBuffer, not {type(buffer).__name__}")
-    moved = SharedBuffer._on(buffer._open_file(), buffer.nbytes)
+    moved = SharedBuffer._of_file(buffer._open_file(), buffer.nbytes)
     moved._origin = buffer
     moved._prepare_to_send()
     return moved

@@ -4,49 +4,52 @@ from __future__ import annotations
 
 from struct import Struct
 
-# Pool to worker, on the task channel.
+# The kinds of frame. Pool to worker, on the task channel:
 CONFIG = 1
 CALL = 2
 CALL_KEYWORDS = 3
 CHUNK = 4
-STREAM = 5  # The last of the kinds of task.
+STREAM = 5  # The kinds up to here, after CONFIG, are tasks.
 SETTINGS = 6
 SYS_PATH = 7
 STOP = 8
 VARIABLES = 9  # Code and values of the script, for the tasks that follow.
 DIRECTORY = 15  # The body is the working directory of the callers whose tasks follow.
 
-# Pool to worker, on the control channel, which a helper thread reads.
+# Pool to worker, on the control channel, which a helper thread reads:
 CANCEL = 10
 PROBE = 11  # Answered by STATUS.
-STACKS = 12  # Answered by STACKS. The id names the request.
-CREDIT = 13  # a: how much of a stream's window the reader has freed.
-TRIM = 14
+STACKS = 12  # Answered by STACKS. `task_id` is the number of the request.
+CREDIT = 13  # `credit` is how much of a stream's window its reader has freed.
+TRIM = 14  # Give back the memory that is kept for reuse.
 
-# Worker to pool.
+# Worker to pool:
 READY = 20
 START_FAILED = 21
-RESULT = 22  # a: monotonic time of the end, b: run time, c: CPU time.
-ERROR = 23  # As RESULT.
-ITEM = 24  # a: how much of the stream's window the item takes.
-STATUS = 25  # a: run time so far, or OFF_CLOCK. The body is the stack.
+RESULT = 22  # Has `ended`, on the monotonic clock, `run_time` and `cpu_time`.
+ERROR = 23  # Has the same fields as RESULT.
+ITEM = 24  # `credit` is how much of the stream's window the item takes.
+STATUS = 25  # `run_time` is the time so far, or OFF_CLOCK. The body is the stack.
 RECORD = 26
 EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
 
-IN_MAILBOX = 255  # In place of a frame's count of descriptors.
 OFF_CLOCK = -1.0
 MAX_CONCURRENCY = 1024  # The most tickets that can be unread.
 
 # How far a stream may run ahead of its reader: 128 small items, or 1 MiB of larger ones.
 STREAM_WINDOW = 1 << 20
 ITEM_COST = STREAM_WINDOW // 128
-BUFFER_COST = STREAM_WINDOW // 16  # At the least: each shared buffer takes a descriptor.
+BUFFER_COST = STREAM_WINDOW // 16  # The least for a shared buffer, which takes a descriptor.
 
 # A task's id, and the time after which it must not start. Whoever reads a ticket owns the task.
 TICKET = Struct("<qd")
 
-# Length, masked length, kind, descriptors sent beside the frame, task id, and a, b, c.
-_HEADER = Struct("<QQBBqddd")
+# The fields of a frame: kind, route, task_id, ended, run_time, cpu_time, credit, body. `route` says
+# where the frame's value is: see `Endpoint`. A plain tuple, since one is made for every task.
+Frame = tuple[int, int, int, float, float, float, int, bytes]
+
+# The body's length, the same under a mask, and the fields that come before the body.
+_HEADER = Struct("<QQBBqdddq")
 # The length under another mask, which shows a body that was cut short or had bytes put into it.
 # A short frame has none: every system writes 512 bytes to a pipe whole.
 _TRAILER = Struct("<Q")
@@ -57,8 +60,6 @@ _SHORT = 512 - _SIZE
 _pack = _HEADER.pack
 _unpack = _HEADER.unpack_from
 
-Frame = tuple[int, int, int, float, float, float, bytes]
-
 
 class WireError(Exception):
     """The bytes on a channel are not what the other side's runtime would write."""
@@ -68,13 +69,14 @@ def frame(
     kind: int,
     task_id: int = 0,
     body: bytes = b"",
-    fds: int = 0,
-    a: float = 0.0,
-    b: float = 0.0,
-    c: float = 0.0,
+    route: int = 0,
+    ended: float = 0.0,
+    run_time: float = 0.0,
+    cpu_time: float = 0.0,
+    credit: int = 0,
 ) -> bytes:
     length = len(body)
-    header = _pack(length, length ^ _MASK, kind, fds, task_id, a, b, c)
+    header = _pack(length, length ^ _MASK, kind, route, task_id, ended, run_time, cpu_time, credit)
     if length <= _SHORT:
         return header + body
     return b"".join((header, body, _TRAILER.pack(length ^ _END_MASK)))
@@ -106,11 +108,12 @@ class Decoder:
             return frames
         start, size = 0, len(data)
         while (end := start + _SIZE) <= size:
-            length, masked, kind, fds, task_id, a, b, c = _unpack(data, start)
+            length, masked, kind, route, task_id, ended, run, cpu, credit = _unpack(data, start)
             if length ^ masked != _MASK:
                 self.garbled = True
                 return frames
-            stop = end = end + length
+            body = end
+            stop = end = body + length
             if length > _SHORT:
                 end += _TRAILER.size
             if end > size:
@@ -118,7 +121,7 @@ class Decoder:
             if end > stop and _TRAILER.unpack_from(data, stop)[0] ^ length != _END_MASK:
                 self.garbled = True
                 return frames
-            frames.append((kind, fds, task_id, a, b, c, data[start + _SIZE : stop]))
+            frames.append((kind, route, task_id, ended, run, cpu, credit, data[body:stop]))
             start = end
         if start < size:
             self._pieces.append(data[start:])

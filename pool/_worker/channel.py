@@ -8,8 +8,7 @@ from _thread import RLock
 
 from .._transport import fd_passing
 from .._transport.array_buffers import ArrayBuffers
-from .._transport.codec import Payload
-from .._transport.endpoint import Endpoint
+from .._transport.endpoint import IN_BODY, Endpoint
 from .._transport.segments import Segments
 from .._transport.wire import TICKET, Decoder, frame
 
@@ -17,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from .._transport.codec import Payload
     from .._transport.shared_buffer import Descriptor
     from .._transport.wire import Frame
 
@@ -28,9 +28,9 @@ def read_frames(fd: int) -> Iterator[Frame]:
         yield from decoder.feed(data)
 
 
-class Channel(Endpoint):
+class Channel:
     def __init__(self, fds: list[int]) -> None:
-        super().__init__(self, Segments(count=1), ArrayBuffers(count=0))
+        self.endpoint = Endpoint(self, Segments(count=1), ArrayBuffers(count=0))
         self.fds = fds
         self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds[:6]
         self._lock = RLock()
@@ -62,21 +62,18 @@ class Channel(Endpoint):
         kind: int,
         task_id: int = 0,
         body: bytes | Payload = b"",
-        a: float = 0.0,
-        b: float = 0.0,
-        c: float = 0.0,
+        ended: float = 0.0,
+        run_time: float = 0.0,
+        cpu_time: float = 0.0,
+        credit: int = 0,
     ) -> None:
-        if not isinstance(body, Payload):
-            with self._lock:
-                self._write(frame(kind, task_id, body, 0, a, b, c))
-            return
+        # Before taking the lock, so that other threads can send during a long copy.
+        segment = None if isinstance(body, bytes) else self.endpoint.store(body)
         with self._lock:
-            if sent := self.post(body):
-                self._write(frame(kind, task_id, *sent, a, b, c))
-                return
-        segment = self.store(body)  # Other threads may send meanwhile.
-        with self._lock:
-            self._write(frame(kind, task_id, *self.hand_over(body, segment), a, b, c))
+            route = IN_BODY
+            if not isinstance(body, bytes):
+                body, route = self.endpoint.send(body, segment)
+            self._write(frame(kind, task_id, body, route, ended, run_time, cpu_time, credit))
 
     def _write(self, data: bytes) -> None:
         try:
@@ -103,10 +100,10 @@ class Channel(Endpoint):
 
     def trim(self, idle: bool) -> None:
         """Give back the memory that is kept for reuse."""
-        self.segments.trim()
-        self.array_buffers.trim()
+        self.endpoint.segments.trim()
+        self.endpoint.array_buffers.trim()
         with self._lock:
-            self.drop_retired_mailboxes()
+            self.endpoint.drop_retired_mailboxes()
         if idle and "t" in getattr(sys, "abiflags", ""):
             import gc
 
@@ -122,4 +119,4 @@ class Channel(Endpoint):
         os.close(null)
         self._lock = RLock()
         self._opening = RLock()
-        super().__init__(self, Segments(count=0), ArrayBuffers(count=0))
+        self.endpoint = Endpoint(self, Segments(count=0), ArrayBuffers(count=0))

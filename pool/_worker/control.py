@@ -49,18 +49,17 @@ class Control:
         with self._lock:
             if job.since is not None:
                 job.since = None
-                self._channel.send(wire.STATUS, job.id, b"", wire.OFF_CLOCK)
+                self._channel.send(wire.STATUS, job.id, run_time=wire.OFF_CLOCK)
 
     def resume(self, job: Job, elapsed: float = 0.0) -> None:
         with self._lock:
-            self._channel.send(wire.STATUS, job.id, b"", elapsed)
+            self._channel.send(wire.STATUS, job.id, run_time=elapsed)
             job.since = clock.now() - elapsed
 
-    def send_off_clock(
-        self, kind: int, task_id: int, body: bytes | Payload, a: float = 0.0
-    ) -> None:
-        """Send from within a task, which is not to blame if the pool is late to read."""
-        self.wait_for_pool(lambda: self._channel.send(kind, task_id, body, a), _WRITE_TIME)
+    def send_off_clock(self, kind: int, task_id: int, body: bytes | Payload, cost: int = 0) -> None:
+        """Send from within a task. Waiting for the pool to read does not count as its run time."""
+        send = self._channel.send
+        self.wait_for_pool(lambda: send(kind, task_id, body, credit=cost), _WRITE_TIME)
 
     def wait_for_pool(self, wait: Callable[[], object], counted: float) -> None:
         """At most `counted` seconds of the wait are run time of this thread's tasks."""
@@ -76,16 +75,16 @@ class Control:
             clock.waiting.pop(thread, None)
 
     def _serve(self) -> None:
-        for kind, _, task_id, amount, _, _, _ in read_frames(self._channel.control):
+        for kind, _, task_id, _, _, _, credit, _ in read_frames(self._channel.control):
             if kind == wire.TRIM:
                 self._channel.trim(idle=not self.jobs)
             elif kind == wire.STACKS:
                 stacks = stacks_of(list(self.jobs.values()))
                 self._channel.send(wire.STACKS, task_id, dumps(stacks, 5))
             else:
-                self._answer(kind, task_id, amount)
+                self._answer(kind, task_id, credit)
 
-    def _answer(self, kind: int, task_id: int, amount: float) -> None:
+    def _answer(self, kind: int, task_id: int, credit: int) -> None:
         with self._lock:
             job = self.jobs.get(task_id)
             if job is None and kind != wire.CREDIT:
@@ -95,12 +94,12 @@ class Control:
             if kind == wire.PROBE:
                 elapsed = job.elapsed() if job else wire.OFF_CLOCK
                 stack = stacks_of([job]).get(task_id, []) if job else []
-                self._channel.send(wire.STATUS, task_id, dumps(stack, 5), elapsed)
+                self._channel.send(wire.STATUS, task_id, dumps(stack, 5), run_time=elapsed)
                 return
         if job is not None:
             if kind == wire.CANCEL:
                 job.cancelled = True
-            job.credit += amount
+            job.credit += credit
             if wake := job.wake:
                 wake()
 

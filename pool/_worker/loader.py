@@ -64,7 +64,7 @@ class Loader:
         """Keep a VARIABLES frame for the next task to apply."""
         store.pending.append(body)
 
-    def load(self, job: Job, message: Any) -> tuple[Callable[..., Any], Any, object]:
+    def load(self, job: Job, payload: Any) -> tuple[Callable[..., Any], Any, object]:
         """A task's callable, arguments and telemetry context."""
         modules = len(sys.modules)
         if store.pending:
@@ -73,7 +73,7 @@ class Loader:
             job.part = "callable"
             store.apply_pending()
             job.part = "argument"
-        args, context, target = loads(message) if isinstance(message, bytes) else message.load()
+        args, context, target = loads(payload) if isinstance(payload, bytes) else payload.load()
         job.part = "callable"
         fn = self.resolve(target)
         if len(sys.modules) != modules:

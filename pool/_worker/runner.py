@@ -18,14 +18,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-    from .._transport.mailbox import MailboxPayload
+    from .._transport.codec import ReceivedPayload
     from .channel import Channel
     from .control import Control
     from .coroutines import EventLoop
     from .job import Job
     from .loader import Loader
-
-    Message = bytes | MailboxPayload | codec.ReceivedPayload
 
 # Reading CPU time takes longer than a tiny task, so a run of those is booked to its last.
 _CPU_EVERY = 0.0005
@@ -57,22 +55,22 @@ class Runner:
     def reset_cpu(self) -> None:
         self._cpu = process_time()
 
-    def run(self, kind: int, task_id: int, message: Message) -> None:
+    def run(self, kind: int, task_id: int, payload: bytes | ReceivedPayload) -> None:
         job = self._control.begin(task_id)
         if self._threaded:
             context_job.set(job)
         else:
             process.only_job = job
         try:
-            self._execute(job, kind, message)
+            self._execute(job, kind, payload)
         finally:
             process.only_job = None
             del self._control.jobs[task_id]
 
-    def _execute(self, job: Job, kind: int, message: Message) -> None:
+    def _execute(self, job: Job, kind: int, payload: bytes | ReceivedPayload) -> None:
         duration = 0.0
         try:
-            fn, args, scope = self._load(job, message)
+            fn, args, scope = self._load(job, payload)
             job.since = clock.now()
             try:
                 if scope is None:
@@ -94,12 +92,12 @@ class Runner:
         except BaseException as error:
             self._finish(job, wire.ERROR, self._pack_error(job, error), duration)
 
-    def _load(self, job: Job, message: Message) -> tuple[Callable[..., Any], Any, Any]:
+    def _load(self, job: Job, payload: bytes | ReceivedPayload) -> tuple[Callable[..., Any], Any, Any]:
         """Imports set off from here stop the job's clock: see `ImportWatch`."""
         try:
-            if (len(message) if isinstance(message, bytes) else message.size) >= LARGE:
+            if size_of(payload) >= LARGE:
                 job.since = None  # The pool expects this of a large task, and waits to be told.
-            fn, args, context = self._loader.load(job, message)
+            fn, args, context = self._loader.load(job, payload)
             scope = None if context is None else self.extension.scope(context)
         except UnknownTaskError as error:
             raise _Fault(error) from None

@@ -5,13 +5,14 @@ import os
 import time
 
 from glasspool._in_worker import current_job
+from glasspool._transport.endpoint import IN_SEGMENT, _describe
 from glasspool._transport.wire import _HEADER, _MASK, frame
 from glasspool._worker.channel import Channel
 
 
 def header(kind, length, task_id=0):
     """Well formed, whatever follows it."""
-    return _HEADER.pack(length, length ^ _MASK, kind, 0, task_id, 0.0, 0.0, 0.0)
+    return _HEADER.pack(length, length ^ _MASK, kind, 0, task_id, 0.0, 0.0, 0.0, 0)
 
 
 def _channel():
@@ -33,9 +34,9 @@ def write_and_hang(data):
     time.sleep(600)
 
 
-def answer(kind, body=b"", fds=0):
+def answer(kind, body=b"", route=0):
     """Sends this frame in place of the real answer."""
-    channel, data = _channel(), frame(kind, current_job().id, body, fds)
+    channel, data = _channel(), frame(kind, current_job().id, body, route)
 
     def instead(_):
         del channel._write
@@ -48,14 +49,17 @@ def answer_through_shared_memory(content, size, *arrays):
     """The real answer is a payload that holds `content`, and whose frame says otherwise."""
     from glasspool._transport.codec import LARGE
 
-    channel = _channel()
+    endpoint = _channel().endpoint
 
-    def store(payload):
-        del channel.store
-        payload.size, payload.arrays = size, arrays
-        return channel.segments.store([memoryview(content or b".")], len(content) or 1)
+    def send(payload, segment):
+        del endpoint.send
+        segment.length = 0
+        segment = endpoint.segments.store([memoryview(content or b".")], len(content) or 1)
+        endpoint._channel.send_files([segment])
+        payload.size, payload.array_sizes = size, arrays
+        return _describe(payload, 1, False, []), IN_SEGMENT
 
-    channel.store = store
+    endpoint.send = send
     return bytes(LARGE)
 
 

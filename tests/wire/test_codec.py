@@ -35,7 +35,8 @@ octets = st.integers(0, 255)
 times = st.floats(allow_nan=False)
 long_bodies = st.integers(wire._SHORT + 1, wire._SHORT + 60).map(bytes)
 bodies = st.binary(max_size=120) | st.just(bytes(wire._SHORT)) | long_bodies
-frames = st.tuples(octets, octets, st.integers(-(2**63), 2**63 - 1), times, times, times, bodies)
+numbers = st.integers(-(2**63), 2**63 - 1)
+frames = st.tuples(octets, octets, numbers, times, times, times, numbers, bodies)
 cuts = st.lists(st.integers(0, 2**20), max_size=8)
 
 
@@ -54,7 +55,7 @@ values = leaves | st.lists(leaves | st.dictionaries(small, leaves, max_size=2), 
 
 
 def encode(sent):
-    return b"".join(frame(kind, id_, body, fds, *abc) for kind, fds, id_, *abc, body in sent)
+    return b"".join(frame(kind, id_, body, route, *rest) for kind, route, id_, *rest, body in sent)
 
 
 def split(data, cuts):
@@ -81,18 +82,16 @@ def carry(sent, cuts=(), local=True, segments=True):
     """Packs and frames every value, and only then decodes and loads them."""
     packer, files, data = Packer(local), Files(), b""
     sender, receiver = (Endpoint(files, Segments(count=1), ArrayBuffers(count=1)) for _ in range(2))
+    if not segments:
+        sender.store = lambda *_: None
     for value in sent:
         body, route = packer.pack(value), 0
         if isinstance(body, Payload):
-            store = sender.store if segments else lambda _: None
-            body, route = sender.post(body) or sender.hand_over(body, store(body))
+            body, route = sender.send(body, sender.store(body))
         data += frame(wire.RESULT, 0, body, route)
     found, garbled = decode(split(data, cuts))
     assert not garbled
-    return [
-        receiver.receive(body, route).load() if route else codec.loads(body)
-        for _, route, *_, body in found
-    ]
+    return [receiver.receive(body, route).load() for _, route, *_, body in found]
 
 
 @seeded
@@ -178,7 +177,7 @@ def test_buffers_keep_their_content_and_writability_at_every_size(shapes, local,
 
 @pytest.mark.parametrize("before", [b"small", filled(1 << 17)], ids=["small", "large"])
 def test_a_value_that_fails_half_way_leaves_nothing_in_the_next_message(before):
-    packer = Packer(local=True)
+    packer = Packer(shares_memory=True)
     first = packer.pack([b"small", "next"])
     with pytest.raises(TypeError, match="generator"):
         packer.pack([before, (item for item in ())])
@@ -189,7 +188,7 @@ def test_one_shared_buffer_too_many_names_the_limit():
     # Copies of one handle, since macOS allows a process 256 descriptors by default.
     buffer = SharedBuffer(1)
     file = buffer._prepare_to_send()
-    handles = [SharedBuffer._on(file, 1) for _ in range(MAX_SHARED_BUFFERS + 1)]
-    assert isinstance(Packer(local=True).pack(handles[1:]), Payload)
+    handles = [SharedBuffer._of_file(file, 1) for _ in range(MAX_SHARED_BUFFERS + 1)]
+    assert isinstance(Packer(shares_memory=True).pack(handles[1:]), Payload)
     with pytest.raises(ValueError, match="250 SharedBuffers at most"):
-        Packer(local=True).pack(handles)
+        Packer(shares_memory=True).pack(handles)

@@ -14,7 +14,7 @@ import pytest
 
 from glasspool import SerializationError, TaskTimeoutError, WorkerCrashError
 from glasspool._transport import wire
-from glasspool._transport.endpoint import _LAYOUT, IN_SEGMENT
+from glasspool._transport.endpoint import _LAYOUT, IN_MAILBOX, IN_SEGMENT
 from glasspool._transport.wire import frame
 from support import garbling, tasks
 from support.calls import assert_books_balance, calls_to, one_loop
@@ -35,7 +35,7 @@ NOT_FRAMES = {
     "unknown kind": (garbling.answer, 99),
     "kind meant for workers": (garbling.answer, wire.CALL),
     "unknown route": (garbling.answer, wire.RESULT, HUGE.to_bytes(8), 200),
-    "mailbox that was never sent": (garbling.answer, wire.RESULT, b"", wire.IN_MAILBOX),
+    "mailbox that was never sent": (garbling.answer, wire.RESULT, b"", IN_MAILBOX),
     "no layout": (garbling.answer, wire.RESULT, b"", IN_SEGMENT),
     "descriptors that never come": (garbling.answer, wire.RESULT, ONE_FILE, IN_SEGMENT),
 }
