@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import get_ident
 from contextvars import ContextVar
 
 from ._errors import TaskCancelled
@@ -11,38 +12,52 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar, overload
 
-    from ._worker.job import Job
-
     F = TypeVar("F", bound=Callable[..., Any])
 
-registry: dict[str, Callable[..., Any]] = {}
-context_job: ContextVar[Job | None] = ContextVar("glasspool_job", default=None)
-loading: ContextVar[bool] = ContextVar("glasspool_loading", default=False)
+
+class RunningTask:
+    """One task, as the worker's threads see it."""
+
+    cancelled = False
+    loading = True
+    part = "argument"  # What is being unpickled, for an error to name.
+    coroutine: Any = None
+    credit = 0  # How much of a stream's window its reader has freed, in all.
+    wake: Callable[[], object] | None = None  # Called when it is cancelled or given credit.
+
+    def __init__(self, task_id: int = 0, since: float | None = None) -> None:
+        self.id = task_id
+        self.thread = get_ident()
+        # When its loading, running or packing began. None while its time is not counted.
+        self.since = since
 
 
 class _Process:
     is_worker = False
     state: Any = None
-    # With concurrency 1 the job is process-wide, so threads that a task starts see it too.
-    only_job: Job | None = None
+    # With concurrency 1 the task is kept here, so that threads which it starts see it too.
+    only_task: RunningTask | None = None
 
 
 process = _Process()
+registry: dict[str, Callable[..., Any]] = {}
+context_task: ContextVar[RunningTask | None] = ContextVar("glasspool_task", default=None)
+loading: ContextVar[bool] = ContextVar("glasspool_loading", default=False)
 
 
-def current_job() -> Job | None:
-    return process.only_job or context_job.get()
+def current_job() -> RunningTask | None:
+    return process.only_task or context_task.get()
 
 
 def note_arguments_loaded() -> None:
     """Unpickled between a call's arguments and its callable, so an error can say which failed."""
-    if job := current_job():
-        job.part = "callable"
+    if task := current_job():
+        task.part = "callable"
 
 
 def refuse_while_loading() -> None:
-    job = current_job()
-    if loading.get() or (job is not None and job.loading):
+    task = current_job()
+    if loading.get() or (task is not None and task.loading):
         raise RuntimeError(
             "A pool was started while a worker was importing a module, so each worker would "
             "start more workers without end. Constructing a pool at import is fine, but start "
@@ -80,8 +95,8 @@ def _origin(fn: object) -> str:
 
 def cancelled() -> bool:
     """Whether this task was cancelled or has timed out. Always false outside a worker."""
-    job = current_job()
-    return job is not None and job.cancelled
+    task = current_job()
+    return task is not None and task.cancelled
 
 
 def check_cancelled() -> None:

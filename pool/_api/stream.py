@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._engine import readers
 from .._engine.call import Call
-from .._engine.connection import Message
 from .._transport import wire
-from .._transport.codec import LARGE
+from .._transport.codec import LARGE, ReceivedPayload
 
 if TYPE_CHECKING:
     from .._engine.driver import Driver
@@ -26,14 +25,14 @@ class Stream(Call):
         super().__init__(kind=wire.STREAM, is_stream=True)
         self._pool = pool
         self._driver: Driver | None = None
-        self._items: deque[tuple[Message, float]] = deque()
-        self._freed = 0.0
+        self._items: deque[tuple[ReceivedPayload, int]] = deque()
+        self._freed = 0
         self._inside = self._cut_short = False
         # A large item is loaded off the loop. If its reader is cancelled, the next read gets it.
         self._loading = False
         self._loaded: tuple[Outcome, Any] | None = None
 
-    def add_item(self, item: Message, cost: float) -> None:
+    def add_item(self, item: ReceivedPayload, cost: int) -> None:
         if self.outcome is None:
             self._items.append((item, cost))
             self.deliver()
@@ -93,16 +92,16 @@ class Stream(Call):
                 self._freed += cost
                 if self._freed >= wire.STREAM_WINDOW / 2:
                     driver.stream_was_read(self, credit=self._freed)
-                    self._freed = 0.0
+                    self._freed = 0
                 elif self.still is not None:
                     driver.stream_was_read(self, credit=0.0)
                 if item.size < LARGE or driver.ended:
-                    outcome, value = item.load()
+                    outcome, value = item.load_result()
                     if driver.ended:
                         driver.transfers.array_buffers.trim()
                     break
                 self._loading = True
-                driver.load_in_thread(item.load, self._keep)
+                driver.load_in_thread(item.load_result, self._keep)
             elif self._cut_short:
                 # A reader in another task must not take a part for the whole.
                 raise RuntimeError(_OUTSIDE)

@@ -18,42 +18,19 @@ from .._pickling.stacks import format_stack
 from .._scheduling.records import Slot
 from .._transport import wire
 from .._transport.codec import LARGE, Payload, ReceivedPayload, dumps, loads
-from .._transport.endpoint import IN_SEGMENT, Endpoint
+from .._transport.endpoint import Endpoint
 from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
-from ..events import ErrorInfo, Outcome
+from ..events import ErrorInfo
 from .call import Call
 from .exit_report import ExitReport
 from .packing import Copies
 
 if TYPE_CHECKING:
-    from .._transport.mailbox import MailboxPayload
     from .._transport.segments import Segment
     from .driver import Driver
 
 _ANSWERS = (wire.RESULT, wire.ERROR, wire.ITEM)
 _log = logging.getLogger("glasspool")
-
-
-class Message:
-    """A value from a worker, not yet loaded."""
-
-    def __init__(self, source: bytes | MailboxPayload | ReceivedPayload) -> None:
-        self._source = source
-        self.size = len(source) if isinstance(source, bytes) else source.size
-
-    def load(self) -> tuple[Outcome, Any]:
-        source, self._source = self._source, b""
-        try:
-            return "ok", loads(source) if isinstance(source, bytes) else source.load()
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            return "error", SerializationError.about("result", "unpickled", error)
-
-    def discard(self) -> None:
-        source, self._source = self._source, b""
-        if not isinstance(source, bytes):
-            source.discard()
 
 
 class Connection:
@@ -74,7 +51,6 @@ class Connection:
         self._start_error: str | None = None
         self._directory: object = ...  # Not told yet.
         self._exit_report = ExitReport()
-        self._segment_size = 0  # Of the one that the worker keeps.
         self._needs_trim = False  # Whether the worker may be keeping memory for reuse.
         self._broken = self._output_ended = False
         self._heard = False  # Whether bytes have come since `stalled` was last asked.
@@ -90,8 +66,8 @@ class Connection:
         self._frames.append(frame(kind, 0, body))
         self._driver.unflushed[self] = None
 
-    def control(self, kind: int, task_id: int = 0, amount: float = 0.0) -> None:
-        self.link.control(frame(kind, task_id, a=amount))
+    def control(self, kind: int, task_id: int = 0, credit: int = 0) -> None:
+        self.link.control(frame(kind, task_id, credit=credit))
 
     def send_payload(self, call: Call, payload: Payload) -> None:
         self._note_payload()
@@ -105,7 +81,7 @@ class Connection:
             transfers.store(functools.partial(endpoint.store, payload), then)
             return
         try:
-            sent = endpoint.post(payload) or endpoint.hand_over(payload, endpoint.store(payload))
+            sent = endpoint.send(payload)
         except Exception as error:
             # Later, since the scheduler is in the middle of sending the task.
             transfers.callbacks.append(functools.partial(then, error))
@@ -131,7 +107,7 @@ class Connection:
         try:
             if isinstance(stored, BaseException):
                 raise stored
-            sent = self.endpoint.hand_over(payload, stored)
+            sent = self.endpoint.send(payload, stored)
         except Exception as error:
             failure = SerializationError.about("argument", "put in shared memory", error)
             self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, monotonic())
@@ -146,15 +122,15 @@ class Connection:
     @property
     def shared_bytes(self) -> int:
         # Another thread may ask before there is a link, and so an endpoint.
-        return self._segment_size + self.endpoint.mailbox_bytes if self._needs_trim else 0
+        return self.endpoint.shared_bytes if self._needs_trim else 0
 
     def trim(self) -> bool:
         """Give back memory that is kept for reuse. False if some may be in use, and so stays."""
         if self._needs_trim:
             if not self.slot.tasks:
                 self.endpoint.retire_mailboxes()
-            self._segment_size = 0
-            self._needs_trim = bool(self.slot.tasks or self.endpoint.mailbox_bytes)
+            self.endpoint.peer_segment_size = 0
+            self._needs_trim = bool(self.slot.tasks or self.endpoint.shared_bytes)
             self.control(wire.TRIM)
         return not self._needs_trim
 
@@ -198,14 +174,14 @@ class Connection:
         tasks = cast("dict[int, Call]", slot.tasks)
         frames = self._decoder.feed(data)
         self._heard = True
-        for message in frames:
+        for fields in frames:
             if self._broken:
                 break
-            kind, route, task_id, ended, duration, cpu, body = message
+            kind, route, task_id, ended, duration, cpu, _, body = fields
             call = tasks.get(task_id)
             try:
                 if kind != wire.RESULT or route or call is None or len(body) >= LARGE:
-                    self._handle(message, now)
+                    self._handle(fields, now)
                     continue
                 call.cpu = cpu
                 try:
@@ -220,14 +196,14 @@ class Connection:
             except wire.WireError as error:
                 self._garbled(str(error))
             except Exception as error:
-                self._failed_to_handle(message, call, error)
+                self._failed_to_handle(fields, call, error)
         if self._decoder.garbled and not self._broken:
             self._garbled("not a frame")
         self._driver.settle(burst=len(frames) > 1)
 
-    def _failed_to_handle(self, message: wire.Frame, call: Call | None, error: Exception) -> None:
+    def _failed_to_handle(self, fields: wire.Frame, call: Call | None, error: Exception) -> None:
         """The frame was sound, so the fault is the pool's, and later frames can still be read."""
-        kind, _, _, ended, duration, _, _ = message
+        kind, _, _, ended, duration, _, _, _ = fields
         slot, scheduler, now = self.slot, self._scheduler, monotonic()
         detail = f"the pool failed to handle a message from worker {slot.index}: {error!r}"
         _log.error("%s", detail[0].upper() + detail[1:], exc_info=error)
@@ -263,21 +239,21 @@ class Connection:
         fault = Death("killed", signal="SIGKILL", detail=detail)
         self._scheduler.condemn(self.slot, fault, monotonic())
 
-    def _handle(self, message: wire.Frame, now: float) -> None:
-        kind, route, task_id, a, duration, cpu, body = message
+    def _handle(self, fields: wire.Frame, now: float) -> None:
+        kind, route, task_id, ended, duration, cpu, credit, body = fields
         slot, driver = self.slot, self._driver
         tasks = cast("dict[int, Call]", slot.tasks)
         if kind == wire.ITEM:
-            tasks[task_id].add_item(self._message(body, route), a)
+            tasks[task_id].add_item(self._receive(body, route), credit)
         elif kind == wire.RESULT:
-            call, result = tasks[task_id], self._message(body, route)
+            call, result = tasks[task_id], self._receive(body, route)
             call.cpu = cpu
             here = call.outcome is None and result.size < LARGE
-            outcome, value = result.load() if here else (None, None)
-            self._scheduler.done(slot, call, outcome, value, a, duration, now)
+            outcome, value = result.load_result() if here else (None, None)
+            self._scheduler.done(slot, call, outcome, value, ended, duration, now)
             if call.outcome is None:
                 driver.transfers.copy(
-                    result.load, functools.partial(self._loaded, call), threaded=True
+                    result.load_result, functools.partial(self._loaded, call), threaded=True
                 )
             else:
                 result.discard()
@@ -289,11 +265,11 @@ class Connection:
                 error = report.rebuild()
                 if duration <= call.timeout:
                     call.error = ErrorInfo(report.type_name, report.message, report.stack)
-            self._scheduler.done(slot, call, "error", error, a, duration, now)
+            self._scheduler.done(slot, call, "error", error, ended, duration, now)
         elif kind == wire.STATUS:
             if task := tasks.get(task_id):
                 stack = format_stack(loads(body)) if body else None
-                self._scheduler.status(slot, task, a, stack or None, now)
+                self._scheduler.status(slot, task, duration, stack or None, now)
         elif kind == wire.RECORD:
             task = tasks.get(task_id)
             driver.record(task.name if task else None, task_id, body)
@@ -308,18 +284,15 @@ class Connection:
         else:
             raise wire.WireError(f"unknown kind {kind}")
 
-    def _message(self, body: bytes, route: int) -> Message:
-        if not route:
-            return Message(body)
+    def _receive(self, body: bytes, route: int) -> ReceivedPayload:
         try:
-            source = self.endpoint.receive(body, route)
+            payload = self.endpoint.receive(body, route)
         except Exception:
-            self._broken = True  # Its files may be unread, and would pass for the next message's.
+            self._broken = True  # Its files may be unread, and be taken for the next payload's.
             raise
-        self._note_payload()
-        if route == IN_SEGMENT:
-            self._segment_size = max(self._segment_size, source.size)
-        return Message(source)
+        if route:
+            self._note_payload()
+        return payload
 
     def _loaded(self, call: Call, loaded: Any) -> None:
         if isinstance(loaded, BaseException):

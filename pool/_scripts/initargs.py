@@ -40,7 +40,7 @@ def _is_for_forks(lock: Any) -> bool:
 
 def pack_initargs(value: object, packer: Packer) -> tuple[bytes, tuple[int, ...]]:
     """The pickle, and the descriptors that a worker must have open to load it."""
-    if not packer.local:
+    if not packer.shares_memory:
         return packer.pack_inline(value), ()
     child = _Child(packer.by_value)
     context.set_spawning_popen(child)  # type: ignore[arg-type]

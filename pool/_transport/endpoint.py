@@ -152,8 +152,10 @@ class Endpoint:
             self._inbox = inbox
 
     @property
-    def mailbox_bytes(self) -> int:
-        return sum(box.capacity for box in (self._outbox, self._inbox) if box is not None)
+    def shared_bytes(self) -> int:
+        """The size of the mailboxes, and of the segment that the other side keeps."""
+        boxes = self._outbox, self._inbox
+        return self.peer_segment_size + sum(box.capacity for box in boxes if box is not None)
 
     def drop_mailboxes(self) -> None:
         """For when the other side is gone."""

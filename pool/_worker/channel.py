@@ -112,7 +112,7 @@ class Channel:
             gc.collect()
 
     def disconnect(self) -> None:
-        """For a fork of the worker. The numbers stay taken, so nothing else can be hit."""
+        """In a forked child, point every descriptor at /dev/null, so no number is used again."""
         null = os.open(os.devnull, os.O_RDWR)
         for fd in self.fds:
             os.dup2(null, fd, inheritable=False)

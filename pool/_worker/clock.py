@@ -11,15 +11,18 @@ import sys
 from _thread import allocate_lock
 from time import monotonic, process_time, sleep
 
-from .._timing import NEVER
+from .._transport.wire import OFF_CLOCK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sized
 
+    from .._in_worker import RunningTask
+
 _STEP = 0.1
-_LATE = 0.25
-_IDLE_STEPS = 10  # With no task, after which the thread waits for the next.
+_LATE = 0.25  # A longer gap between two steps is a pause.
+_IDLE_STEPS = 10  # After this many steps with no task, the thread rests until the next task.
+_RESTING = float("-inf")
 
 
 def _time_seen_running() -> float:
@@ -32,28 +35,33 @@ def _time_seen_running() -> float:
 
 class Clock:
     def __init__(self) -> None:
-        # For each thread that is waiting for the pool, the time from which that does not count.
+        # For each thread that waits for the pool, the time after which its wait is not run time.
         self.waiting: dict[int, float] = {}
         self._paused = 0.0
         self._seen = 0.0
-        self._late_at = -NEVER  # Stays so for as long as the thread rests.
+        self._late_at = _RESTING  # When the watching thread will be overdue.
         self._wake = allocate_lock()
         self._wake.acquire()
 
     def now(self) -> float:
         if (real := monotonic()) > self._late_at:
-            self._catch_up()
+            self._wait_for_watcher()
             real = monotonic()
         return real - self._paused
 
-    def _catch_up(self) -> None:
-        if self._late_at == -NEVER:
+    def run_time(self, task: RunningTask) -> float:
+        now, since = self.now(), task.since
+        now = min(now, self.waiting.get(task.thread, now))
+        return OFF_CLOCK if since is None else max(now - since, 0.0)
+
+    def _wait_for_watcher(self) -> None:
+        if self._late_at == _RESTING:
             self._mark(monotonic())
             try:  # noqa: SIM105  # contextlib is slow to import.
                 self._wake.release()
             except RuntimeError:
                 pass  # Another thread has woken it.
-        # Only the watching thread can tell what the gap was. Bounded, since a fork has none.
+        # Only that thread can tell if the gap was a pause. A forked child has none, so give up.
         for _ in range(200):
             if monotonic() <= self._late_at:
                 return
@@ -62,7 +70,7 @@ class Clock:
     def _mark(self, real: float) -> None:
         self._seen, self._late_at = real, real + _LATE
 
-    def watch(self, jobs: Sized) -> None:
+    def watch(self, tasks: Sized) -> None:
         """The body of the watching thread."""
         idle, running = _IDLE_STEPS, _time_seen_running()
         while True:
@@ -75,11 +83,11 @@ class Clock:
             if (gap := real - self._seen - (running - before)) > _LATE:
                 self._paused += gap
             self._mark(real)
-            idle = 0 if jobs else idle + 1
+            idle = 0 if tasks else idle + 1
             if idle >= _IDLE_STEPS:
-                self._late_at = -NEVER
-                if jobs:  # One began just now.
-                    self._catch_up()
+                self._late_at = _RESTING
+                if tasks:  # A task began just now.
+                    self._wait_for_watcher()
 
 
 clock = Clock()

@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any
 
-from .job import Job
+from .._in_worker import RunningTask
 from .threads import start_thread
 
 
@@ -29,63 +29,64 @@ class EventLoop:
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             self.loop.run_forever()
 
-    def wait(self, awaitable: Awaitable[Any], job: Job) -> Any:
-        task = _Task(self)
-        return task.wait(job, lambda: task.start(awaitable))
+    def wait(self, awaitable: Awaitable[Any], task: RunningTask) -> Any:
+        bridge = _Bridge(self)
+        return bridge.wait(task, lambda: bridge.start(awaitable))
 
-    def iterate(self, items: AsyncIterator[Any], job: Job) -> Generator[Any, None, None]:
-        """One asyncio task runs it all, so its scopes and context variables can span a `yield`."""
-        task = _Task(self)
-        orders: asyncio.Queue[bool] = asyncio.Queue()
+    def iterate(self, items: AsyncIterator[Any], task: RunningTask) -> Generator[Any, None, None]:
+        """Iterate in one asyncio task, so that scopes and context variables can span a `yield`."""
+        bridge = _Bridge(self)
+        go_on: asyncio.Queue[bool] = asyncio.Queue()
 
-        async def pump() -> None:
+        async def produce() -> None:
             try:
                 async for item in items:
-                    task.report([item])
+                    bridge.report([item])
                     del item
-                    if not await orders.get():
+                    if not await go_on.get():
                         break
             finally:
                 if hasattr(items, "aclose"):
                     await items.aclose()
 
-        box = task.wait(job, lambda: task.start(pump()))
+        # Each item comes in a list, so that this frame does not keep it alive after yielding it.
+        box = bridge.wait(task, lambda: bridge.start(produce()))
         while box:
             try:
                 yield box.pop()
             except GeneratorExit:
-                # As a job of its own, or a cancellation would cut its clean-up short.
-                task.wait(Job(job.id), lambda: orders.put_nowait(False))
+                # Under a new record, so that a cancellation does not cut its clean-up short.
+                bridge.wait(RunningTask(task.id), lambda: go_on.put_nowait(False))
                 raise
-            box = task.wait(job, lambda: orders.put_nowait(True))
+            box = bridge.wait(task, lambda: go_on.put_nowait(True))
 
 
-class _Task:
-    """An asyncio task, as seen by the thread that waits for it."""
+class _Bridge:
+    """Joins an asyncio task to the thread that waits for it."""
 
     def __init__(self, owner: EventLoop) -> None:
         self._owner = owner
         self._reports: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         self._cancelled = False
 
-    def wait(self, job: Job, prompt: Callable[[], None]) -> Any:
-        """Call `prompt` on the loop, and return or raise what the task reports next."""
+    def wait(self, task: RunningTask, advance: Callable[[], None]) -> Any:
+        """Call `advance` on the loop, and return or raise what the task reports next."""
         owner, soon = self._owner, self._owner.loop.call_soon_threadsafe
 
         def cancel_if_asked() -> None:
-            if job.cancelled and not self._cancelled:
+            if task.cancelled and not self._cancelled:
                 self._cancelled = True
                 self._task.cancel()
 
         def begin() -> None:
-            prompt()
-            job.thread, job.coroutine = threading.get_ident(), self._task.get_coro()
-            job.wake = lambda: soon(cancel_if_asked)
+            advance()
+            task.thread, task.coroutine = threading.get_ident(), self._task.get_coro()
+            task.wake = lambda: soon(cancel_if_asked)
             # After the task's first step, so that its coroutine is not left unawaited.
             owner.loop.call_soon(cancel_if_asked)
 
-        thread, wake = job.thread, job.wake
-        # A generator's task may have been cancelled between items, and said so already.
+        thread, wake = task.thread, task.wake
+        # A generator's task may have been cancelled between items, and have reported that.
         if self._reports.empty():
             (soon if owner.thread else owner.loop.call_soon)(begin)
         try:
@@ -93,13 +94,13 @@ class _Task:
                 owner.run_until_stopped()
             value, error = self._reports.get()
         finally:
-            job.thread, job.wake, job.coroutine = thread, wake, None
+            task.thread, task.wake, task.coroutine = thread, wake, None
         if error is None:
             return value
         try:
             raise error
         finally:
-            del error  # Its traceback leads back here.
+            del error  # Its traceback refers to this frame, which would make a cycle.
 
     # On the loop
 

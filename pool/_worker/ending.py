@@ -26,7 +26,7 @@ _COMPRESSED = ("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile")
 
 
 class Ending:
-    """Keeps the pool told what the exit waits for, which it logs if it has to kill the worker."""
+    """Tells the pool what the exit is waiting for. The pool logs that if it kills the worker."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -49,8 +49,8 @@ class Ending:
             clean_up()
         finally:
             self._cleaning_up = False
-            if _waited_for():
-                _save_files(for_good=False)  # The worker may be killed before those threads end.
+            if _awaited_threads():
+                _save_files(final=False)  # The worker may be killed before those threads end.
 
     def _report(self) -> None:
         last = ""
@@ -58,7 +58,7 @@ class Ending:
             if self._cleaning_up:
                 text = "the initializer's clean-up"
             else:
-                text = ", ".join(_waited_for()) or "an atexit handler, or a child process"
+                text = ", ".join(_awaited_threads()) or "an atexit handler, or a child process"
             if text != last:
                 self._channel.send(wire.EXITING, 0, text.encode(errors="replace"))
                 last = text
@@ -68,13 +68,13 @@ class Ending:
 
     def _finish(self) -> None:
         if process.is_worker and self._reporting.locked():
-            _save_files(for_good=True)
+            _save_files(final=True)
             _drop_references(self._holders)
             self._reporting.release()
             self._reported.acquire()
 
 
-def _waited_for() -> list[str]:
+def _awaited_threads() -> list[str]:
     if (threading := sys.modules.get("threading")) is None:
         return []
     main = threading.main_thread()
@@ -84,15 +84,15 @@ def _waited_for() -> list[str]:
     return [f"thread {name!r}" for name in names if not name.startswith("glasspool-")]
 
 
-def _save_files(*, for_good: bool) -> None:
+def _save_files(*, final: bool) -> None:
     """Python skips files that a daemon thread holds, and may close a file before its wrapper."""
     import gc
 
     # By id, since a class with a metaclass need not be hashable.
     methods = dict.fromkeys(map(id, _BUFFERED), "flush")
-    for module, name in _COMPRESSED if for_good else ():
+    for module, name in _COMPRESSED if final else ():
         if kind := getattr(sys.modules.get(module), name, None):
-            methods[id(kind)] = "close"  # Without its ending it cannot be read.
+            methods[id(kind)] = "close"  # A compressed file is unreadable until it is closed.
     files: list[Any] = [item for item in gc.get_objects() if id(type(item)) in methods]
     # Every flush, then every close, then a flush of what the closes wrote.
     files.sort(key=lambda file: methods[id(type(file))] == "close")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def import_packages_first() -> None:
-    """For tasks that run in several threads at once.
+    """Make imports safe for tasks that run in several threads at once.
 
     Python lets one thread import `package.module` while another is still running `package`, and
     the two can leave each other half-imported for good. So a task waits for the package first.
@@ -25,9 +25,9 @@ def import_packages_first() -> None:
     find_and_load = bootstrap._find_and_load
 
     def find_and_load_in_order(name: str, *args: Any, **keywords: Any) -> Any:
-        job = current_job()
+        task = current_job()
         # Not in a thread that a package starts, which the package may be waiting for.
-        if "." in name and job is not None and job.thread == get_ident():
+        if "." in name and task is not None and task.thread == get_ident():
             __import__(name.rpartition(".")[0])
         return find_and_load(name, *args, **keywords)
 
@@ -41,7 +41,7 @@ class ImportWatch:
         self._control = control
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
-        job = current_job()
-        if job is not None and job.loading and job.thread == get_ident() and process.is_worker:
-            self._control.pause(job)
+        task = current_job()
+        if task is not None and task.loading and task.thread == get_ident() and process.is_worker:
+            self._control.pause(task)
         return spec_with_callbacks(name, path)

@@ -6,7 +6,7 @@ import os
 import sys
 
 from .._errors import UnknownTaskError
-from .._in_worker import loading, registry
+from .._in_worker import RunningTask, loading, registry
 from .._pickling.members import members_of
 from .._scripts.record import MAIN, cannot_cross
 from .._scripts.settings import apply_settings, apply_to_this_thread
@@ -21,10 +21,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .control import Control
-    from .job import Job
 
 _MAX_CACHED = 1024
-_QUICK_UPDATE = 1 << 14  # Applying more bytes than this is not run time.
+_QUICK_UPDATE = 1 << 14  # A longer update of the script's objects is not counted as run time.
 
 
 class Loader:
@@ -45,7 +44,7 @@ class Loader:
         if module := to_load["module"]:
             import_module(module, to_load["module_is_file"])
         if to_load["variables"]:
-            self.receive(to_load["variables"])
+            store.pending.append(to_load["variables"])
             store.apply_pending()
         if to_load["runs_top_level"]:
             store.get_whole(MAIN)
@@ -60,21 +59,17 @@ class Loader:
             self._streams.accept_seeds()
         return store.pinned
 
-    def receive(self, body: bytes) -> None:
-        """Keep a VARIABLES frame for the next task to apply."""
-        store.pending.append(body)
-
-    def load(self, job: Job, payload: Any) -> tuple[Callable[..., Any], Any, object]:
+    def load(self, task: RunningTask, payload: Any) -> tuple[Callable[..., Any], Any, object]:
         """A task's callable, arguments and telemetry context."""
         modules = len(sys.modules)
         if store.pending:
             if sum(map(len, store.pending.copy())) > _QUICK_UPDATE or not store.has_main:
-                self._control.pause(job)
-            job.part = "callable"
+                self._control.pause(task)
+            task.part = "callable"
             store.apply_pending()
-            job.part = "argument"
+            task.part = "argument"
         args, context, target = loads(payload) if isinstance(payload, bytes) else payload.load()
-        job.part = "callable"
+        task.part = "callable"
         fn = self.resolve(target)
         if len(sys.modules) != modules:
             self._streams.separate()
@@ -82,7 +77,7 @@ class Loader:
         return fn, args, context
 
     def explain(self, error: BaseException) -> BaseException | None:
-        """The pool's own error, if the task raised this for want of something from the script."""
+        """A clearer error, if the task raised this one because the worker lacks a script's name."""
         if isinstance(error, NameError) and error.name in store.unavailable:
             own = cannot_cross(repr(error.name), store.unavailable[error.name])
             own.__cause__ = error
@@ -96,6 +91,7 @@ class Loader:
         return None
 
     def resolve(self, target: Any) -> Any:
+        """The callable, from its pickle, its token, a pair holding it, or its registered name."""
         if type(target) is bytes:
             if (fn := self._cache.get(target)) is None:
                 if len(self._cache) >= _MAX_CACHED:
@@ -128,7 +124,7 @@ def _names_and_values() -> dict[tuple[int, Any], object]:
 
 
 def _pin(before: dict[Any, object], assigned: set[Any], attributes: set[str]) -> None:
-    """The initializer's code is read too, since it may assign the value that a name has already."""
+    """Note the script's names that the initializer assigned, even to the values that they had."""
     store.pinned |= assigned
     classes = {token for token, owner in store.owners().items() if isinstance(owner, type)}
     for key, value in _names_and_values().items():

@@ -6,8 +6,9 @@ import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from .._in_worker import current_job, process, registry
+from .._in_worker import RunningTask, current_job, process, registry
 from .._platform.import_hooks import after_import
+from .._scripts.store import store
 from .._transport import wire
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.codec import dumps, loads
@@ -15,7 +16,6 @@ from .channel import Channel, read_frames
 from .control import Control
 from .ending import Ending
 from .imports import ImportWatch
-from .job import Job
 from .loader import Loader, import_module
 from .process import current_directory, enter_directory, set_up, share_tracker
 from .runner import Runner, flush_output
@@ -30,8 +30,8 @@ class Worker:
     def __init__(self, channel: Channel, config: dict[str, Any]) -> None:
         self._channel = channel
         self._config = config
-        if not config["memory_is_limited"]:  # What is kept for reuse would count against it.
-            channel.array_buffers = ArrayBuffers(count=2)
+        if not config["memory_is_limited"]:  # Memory kept for reuse would count against a limit.
+            channel.endpoint.array_buffers = ArrayBuffers(count=2)
         self._control = control = Control(channel, config["concurrency"])
         self._loader = Loader(control, config["local"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
@@ -58,9 +58,9 @@ class Worker:
     def _initialize(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
         state = fn(*args)
         if isinstance(state, CoroutineType):
-            state = self._runner.event_loop().wait(state, Job(0))
+            state = self._runner.event_loop().wait(state, RunningTask())
         elif isinstance(state, GeneratorType | AsyncGeneratorType):
-            self._finalizer = iter(self._runner.iterate(state, Job(0)))
+            self._finalizer = iter(self._runner.iterate(state, RunningTask()))
             state = next(self._finalizer, None)
         process.state = state
 
@@ -71,8 +71,8 @@ class Worker:
             extension.configure(values, self._send_record)
 
     def _send_record(self, record: object) -> None:
-        job = current_job()
-        self._control.send_off_clock(wire.RECORD, job.id if job else 0, dumps(record, 5))
+        task = current_job()
+        self._control.send_off_clock(wire.RECORD, task.id if task else 0, dumps(record, 5))
 
     def serve(self, frames: Iterator[wire.Frame]) -> None:
         channel, runner = self._channel, self._runner
@@ -81,18 +81,18 @@ class Worker:
             from .threads import Threads
 
             run = Threads(runner.run).run
-        for kind, fds, task_id, _, _, _, body in frames:
+        for kind, route, task_id, _, _, _, _, body in frames:
             if kind <= wire.STREAM:
-                message = channel.receive(body, fds) if fds else body
+                payload = channel.endpoint.receive(body, route) if route else body
                 deadline = channel.claim(task_id)
-                # The scheduler applies the same test to the same stamp, so needs no answer.
+                # An expired task gets no answer, since the scheduler makes the same comparison.
                 if deadline is not None and deadline >= runner.last_end:
-                    run(kind, task_id, message)
-                elif not isinstance(message, bytes):
-                    message.discard()
-                del message
+                    run(kind, task_id, payload)
+                elif not isinstance(payload, bytes):
+                    payload.discard()
+                del payload
             elif kind == wire.VARIABLES:
-                self._loader.receive(body)
+                store.pending.append(body)  # The next task applies it.
             elif kind == wire.SETTINGS:
                 self._configure(loads(body))
             elif kind == wire.SYS_PATH:

@@ -50,7 +50,7 @@ def set_up(channel: Channel) -> None:
             channel.disconnect()
         _mask(signal.SIG_UNBLOCK)
 
-    # Blocked across the fork, or a child terminated at once would run the idle handler.
+    # Blocked across the fork, or a child terminated at once would ignore the signal.
     os.register_at_fork(
         before=lambda: _mask(signal.SIG_BLOCK),
         after_in_parent=lambda: _mask(signal.SIG_UNBLOCK),
@@ -92,7 +92,7 @@ def enter_directory(path: bytes) -> None:
 
 
 def on_crash_dump(*, all_threads: bool) -> None:
-    """Unless a task has turned dumps off, perhaps for a runtime that handles SIGSEGV itself."""
+    """Choose the threads that a crash dumps, unless a task has turned dumps off."""
     if faulthandler.is_enabled():
         faulthandler.enable(_dump_file, all_threads)
 

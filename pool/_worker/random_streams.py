@@ -24,7 +24,7 @@ class RandomStreams:
             after_import(module, lambda loaded: self._follow_parents_seed(loaded.__name__))
 
     def _follow_parents_seed(self, module: str) -> None:
-        """The parent's state is never copied, or the two would draw the same numbers."""
+        """Derive a seed from the parent's state. A copy of it would draw the parent's numbers."""
         generator, seed = module_generators().get(module), self._seeds[module]
         if generator is not None and state_digest(generator) != seed:
             generator.seed(seed if hasattr(generator, "getstate") else list(seed))
@@ -39,7 +39,7 @@ class RandomStreams:
         """Call after modules, or the script's top level, have been loaded."""
         modules = sys.modules.copy()
         new, self._modules = modules.keys() - self._modules, set(modules)
-        namespaces = [vars(modules[name]) for name in new if _is_the_programs(modules[name])]
+        namespaces = [vars(modules[name]) for name in new if _is_user_code(modules[name])]
         if "__mp_main__" in new:
             namespaces.append(store.top_level)
             for module in self._seeds:  # The guarded block may have seeded it again.
@@ -59,6 +59,6 @@ class RandomStreams:
                 branch(generator, 0, self._number)
 
 
-def _is_the_programs(module: object) -> bool:
+def _is_user_code(module: object) -> bool:
     file = getattr(module, "__dict__", {}).get("__file__")
     return isinstance(file, str) and not is_installed(file)

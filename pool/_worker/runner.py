@@ -8,7 +8,7 @@ from time import monotonic, process_time
 from types import CoroutineType
 
 from .._errors import SerializationError, UnknownTaskError
-from .._in_worker import check_cancelled, context_job, current_job, process
+from .._in_worker import RunningTask, check_cancelled, context_task, current_job, process
 from .._transport import codec, wire
 from .._transport.codec import LARGE, Payload, size_of
 from .clock import clock
@@ -22,19 +22,18 @@ if TYPE_CHECKING:
     from .channel import Channel
     from .control import Control
     from .coroutines import EventLoop
-    from .job import Job
     from .loader import Loader
 
-# Reading CPU time takes longer than a tiny task, so a run of those is booked to its last.
+# Reading CPU time takes longer than a tiny task, so the last of several is charged for them all.
 _CPU_EVERY = 0.0005
-# Packing the outcome runs the task's code too, so it has the same limit, plus this for imports.
+# Pickling a result can run the task's code, so it gets the task's timeout plus this, for imports.
 _PACKING_GRACE = 1.0
-# Waiting for a stream's reader is run time. A pool that runs wakes the stream at each of its
-# pulses, so a longer wait means that the pool is paused.
+# Waiting for a stream's reader is run time. The pool wakes a waiting stream at each of its
+# pulses, so a longer wait than this means that the pool is paused.
 _POOL_SILENCE = 0.3
 
 
-class _Fault(Exception):
+class _PoolFailure(Exception):
     """Wraps an error of the pool's own, to tell it from one that the task raised."""
 
 
@@ -56,72 +55,79 @@ class Runner:
         self._cpu = process_time()
 
     def run(self, kind: int, task_id: int, payload: bytes | ReceivedPayload) -> None:
-        job = self._control.begin(task_id)
+        task = self._control.begin(task_id)
         if self._threaded:
-            context_job.set(job)
+            context_task.set(task)
         else:
-            process.only_job = job
+            process.only_task = task
         try:
-            self._execute(job, kind, payload)
+            self._execute(task, kind, payload)
         finally:
-            process.only_job = None
-            del self._control.jobs[task_id]
+            process.only_task = None
+            del self._control.tasks[task_id]
 
-    def _execute(self, job: Job, kind: int, payload: bytes | ReceivedPayload) -> None:
-        duration = 0.0
+    def _execute(self, task: RunningTask, kind: int, payload: bytes | ReceivedPayload) -> None:
+        run_time = 0.0
         try:
-            fn, args, scope = self._load(job, payload)
-            job.since = clock.now()
+            fn, args, scope = self._load(task, payload)
+            task.since = clock.now()
             try:
                 if scope is None:
-                    value = self._call(job, kind, fn, args)
+                    value = self._call(task, kind, fn, args)
                 else:
                     with scope:
-                        value = self._call(job, kind, fn, args)
+                        value = self._call(task, kind, fn, args)
             finally:
                 now = clock.now()
-                duration, job.since = now - (job.since or now), now + _PACKING_GRACE
+                run_time, task.since = now - (task.since or now), now + _PACKING_GRACE
                 if not process.is_worker:
-                    _leave_fork()
-            body = self._pack(job, value)
+                    _exit_forked_child()
+            body = self._pack(task, value)
             try:
-                self._finish(job, wire.RESULT, body, duration)
+                self._answer(task, wire.RESULT, body, run_time)
             except (OSError, ValueError) as error:
                 fault = SerializationError.about("result", "put in shared memory", error)
-                raise _Fault(fault) from None
+                raise _PoolFailure(fault) from None
         except BaseException as error:
-            self._finish(job, wire.ERROR, self._pack_error(job, error), duration)
+            self._answer(task, wire.ERROR, self._pack_error(task, error), run_time)
 
-    def _load(self, job: Job, payload: bytes | ReceivedPayload) -> tuple[Callable[..., Any], Any, Any]:
-        """Imports set off from here stop the job's clock: see `ImportWatch`."""
+    def _load(
+        self, task: RunningTask, payload: bytes | ReceivedPayload
+    ) -> tuple[Callable[..., Any], Any, Any]:
+        """Unpickle the task. An import during this stops its clock: see `ImportWatch`."""
         try:
             if size_of(payload) >= LARGE:
-                job.since = None  # The pool expects this of a large task, and waits to be told.
-            fn, args, context = self._loader.load(job, payload)
+                task.since = None  # The pool starts a large task's timeout at `resume`.
+            fn, args, context = self._loader.load(task, payload)
             scope = None if context is None else self.extension.scope(context)
         except UnknownTaskError as error:
-            raise _Fault(error) from None
+            raise _PoolFailure(error) from None
         except BaseException as error:
-            raise _Fault(SerializationError.about(job.part, "unpickled", error)) from None
-        job.loading = False
-        if job.since is None:
-            self._control.resume(job)
-        if job.cancelled:
+            raise _PoolFailure(SerializationError.about(task.part, "unpickled", error)) from None
+        task.loading = False
+        if task.since is None:
+            self._control.resume(task)
+        if task.cancelled:
             check_cancelled()
         return fn, args, scope
 
-    def _call(self, job: Job, kind: int, fn: Callable[..., Any], args: Any) -> Any:
+    def _call(self, task: RunningTask, kind: int, fn: Callable[..., Any], args: Any) -> Any:
         if kind == wire.CHUNK:
-            return self._call_each(job, fn, *args)
+            return self._call_each(task, fn, *args)
         value = fn(*args[0], **args[1]) if kind == wire.CALL_KEYWORDS else fn(*args)
         if type(value) is CoroutineType:
-            value = self.event_loop().wait(value, job)
+            value = self.event_loop().wait(value, task)
         if kind == wire.STREAM:
-            return self._stream(job, value)
+            return self._stream(task, value)
         return value
 
     def _call_each(
-        self, job: Job, fn: Callable[..., Any], items: list[Any], star: bool, keep_going: bool
+        self,
+        task: RunningTask,
+        fn: Callable[..., Any],
+        items: list[Any],
+        star: bool,
+        keep_going: bool,
     ) -> tuple[list[Any], dict[int, Any]]:
         """Returns the values, and reports of failures by position."""
         values: list[Any] = []
@@ -132,95 +138,95 @@ class Runner:
                 for item in remaining:
                     value = fn(*item) if star else fn(item)
                     if type(value) is CoroutineType:
-                        value = self.event_loop().wait(value, job)
+                        value = self.event_loop().wait(value, task)
                     values.append(value)
-                    if job.cancelled or not process.is_worker:
+                    if task.cancelled or not process.is_worker:
                         break
                 return values, failures
             except BaseException as error:
-                if job.cancelled or not (keep_going and process.is_worker):
+                if task.cancelled or not (keep_going and process.is_worker):
                     raise
                 failures[len(values)] = self._report(error)
                 values.append(None)
 
-    def _stream(self, job: Job, source: Any) -> None:
-        items = self.iterate(source, job)
+    def _stream(self, task: RunningTask, source: Any) -> None:
+        items = self.iterate(source, task)
         signal = allocate_lock()
-        sent = 0
+        sent = 0  # The cost of the items so far.
 
         def wake() -> None:
             if signal.locked():
                 signal.release()
 
-        job.wake = wake
+        task.wake = wake
         try:
             for item in items:
                 body = self._pack(None, item)
                 cost = max(wire.ITEM_COST, size_of(body))
                 if isinstance(body, Payload):
                     cost += sum(max(wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
-                self._control.send_off_clock(wire.ITEM, job.id, body, cost)
+                self._control.send_off_clock(wire.ITEM, task.id, body, cost)
                 sent += cost
                 del item, body
-                while sent >= job.credit and not job.cancelled:
+                while sent >= wire.STREAM_WINDOW + task.credit and not task.cancelled:
                     self._control.wait_for_pool(signal.acquire, _POOL_SILENCE)
-                if job.cancelled:
+                if task.cancelled:
                     check_cancelled()
         finally:
             getattr(items, "close", tuple)()
 
-    def iterate(self, source: Any, job: Job) -> Iterable[Any]:
+    def iterate(self, source: Any, task: RunningTask) -> Iterable[Any]:
         if hasattr(source, "__anext__"):
-            return self.event_loop().iterate(source, job)
+            return self.event_loop().iterate(source, task)
         items: Iterable[Any] = iter(source)
         return items
 
     def event_loop(self) -> EventLoop:
         if self._loop is None:
             # Importing asyncio is the runtime's cost, not run time of the first async task.
-            if job := current_job():
-                elapsed = job.elapsed()
-                self._control.pause(job)
+            if task := current_job():
+                elapsed = clock.run_time(task)
+                self._control.pause(task)
             from .coroutines import EventLoop
 
             with self._lock:
                 self._loop = self._loop or EventLoop(self._threaded)
-            if job:
-                self._control.resume(job, elapsed)
+            if task:
+                self._control.resume(task, elapsed)
         return self._loop
 
-    def _pack(self, job: Job | None, value: object) -> bytes | Payload:
-        if job is not None and job.cancelled:
+    def _pack(self, task: RunningTask | None, value: object) -> bytes | Payload:
+        if task is not None and task.cancelled:
             value = None
         try:
             body = self._packer.pack(value)
         except BaseException as error:
-            raise _Fault(SerializationError.about("result", "pickled", error)) from None
-        if job is not None and size_of(body) >= LARGE:
-            self._control.pause(job)
+            raise _PoolFailure(SerializationError.about("result", "pickled", error)) from None
+        if task is not None and size_of(body) >= LARGE:
+            self._control.pause(task)
         return body
 
     def _report(self, error: BaseException) -> object:
         from .._pickling.exceptions import report_error
 
-        own = error.args[0] if type(error) is _Fault else self._loader.explain(error)
+        own = error.args[0] if type(error) is _PoolFailure else self._loader.explain(error)
         return report_error(own or error, self._packer.by_value, from_task=own is None)
 
-    def _pack_error(self, job: Job, error: BaseException) -> bytes:
+    def _pack_error(self, task: RunningTask, error: BaseException) -> bytes:
         described = self._report(error)
         # The traceback holds the task's arguments, and these frames hold it in a cycle.
         BaseException.with_traceback(error, None)
         return codec.dumps(described, 5)
 
-    def _finish(self, job: Job, kind: int, body: bytes | Payload, duration: float) -> None:
+    def _answer(self, task: RunningTask, kind: int, body: bytes | Payload, run_time: float) -> None:
         flush_output()
         cpu = 0.0
         self.last_end = now = monotonic()
         if now - self._cpu_read > _CPU_EVERY:
             before, self._cpu, self._cpu_read = self._cpu, process_time(), now
             cpu = max(self._cpu - before, 0.0)
-        job.since = None  # The write may have to wait for the pool.
-        self._channel.send(kind, job.id, body, now, duration, cpu)
+        task.since = None  # The write may have to wait for the pool.
+        self._channel.send(kind, task.id, body, now, run_time, cpu)
 
 
 def flush_output() -> None:
@@ -231,8 +237,8 @@ def flush_output() -> None:
         pass
 
 
-def _leave_fork() -> None:
-    """A task forked and its child came back here, where it must not answer for the worker."""
+def _exit_forked_child() -> None:
+    """End a task's forked child that has returned here, so that it does not answer the pool."""
     import os
 
     error, code = sys.exception(), 0

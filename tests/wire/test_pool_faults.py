@@ -7,10 +7,10 @@ import pytest
 
 from glasspool import PoolError, WorkerCrashError
 from glasspool._api.stream import Stream
-from glasspool._engine.transfers import Transfers
 from glasspool._engine.driver import Driver
 from glasspool._scheduling.scheduler import Scheduler
 from glasspool._transport import wire
+from glasspool._transport.codec import ReceivedPayload
 from glasspool._transport.endpoint import Endpoint
 from glasspool._transport.wire import frame
 from support import garbling, tasks
@@ -37,7 +37,7 @@ def logged(caplog):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "size"), [(Scheduler, "done", 1), (Transfers, "copy", 3 << 20)]
+    ("owner", "name", "size"), [(Scheduler, "done", 1), (ReceivedPayload, "load_result", 1 << 20)]
 )
 async def test_a_fault_with_a_result_costs_that_call_only(
     make_pool, fail_once, caplog, owner, name, size

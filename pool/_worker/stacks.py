@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from types import FrameType
 
-    from .job import Job
+    from .._in_worker import RunningTask
 
     Stacks = dict[int, list[tuple[str, int, str]]]
 
@@ -18,12 +18,12 @@ _SPARE_TOOL_IDS = 4, 3  # Those that `sys.monitoring` gives to no kind of tool.
 _MAX_HOLD = 1.0
 
 
-def stacks_of(jobs: Iterable[Job]) -> Stacks:
-    """Raw locations, innermost first. Formatting would need imports, and so many GIL waits."""
+def stacks_of(tasks: Iterable[RunningTask]) -> Stacks:
+    """Locations, innermost first. The pool formats them, since an import here could be slow."""
 
     def read() -> Stacks:
         tops = sys._current_frames()
-        return {job.id: _locations(job, tops.get(job.thread)) for job in jobs}
+        return {task.id: _locations(task, tops.get(task.thread)) for task in tasks}
 
     return read() if getattr(sys, "_is_gil_enabled", lambda: True)() else _with_threads_held(read)
 
@@ -57,8 +57,8 @@ def _with_threads_held(read: Callable[[], Stacks]) -> Stacks:
             monitoring.free_tool_id(tool)
 
 
-def _locations(job: Job, top: FrameType | None) -> list[tuple[str, int, str]]:
-    coroutine = job.coroutine
+def _locations(task: RunningTask, top: FrameType | None) -> list[tuple[str, int, str]]:
+    coroutine = task.coroutine
     if coroutine is not None and not coroutine.cr_running:
         frames = list(_awaited(coroutine))[::-1]
     else:
