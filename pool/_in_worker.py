@@ -22,7 +22,7 @@ class RunningTask:
     loading = True
     part = "argument"  # What is being unpickled, for an error to name.
     coroutine: Any = None
-    credit = 0  # How much of a stream's window its reader has freed, in all.
+    credit = 0.0  # How much of a stream's window its reader has freed, in all.
     wake: Callable[[], object] | None = None  # Called when it is cancelled or given credit.
 
     def __init__(self, task_id: int = 0, since: float | None = None) -> None:

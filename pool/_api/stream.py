@@ -25,14 +25,14 @@ class Stream(Call):
         super().__init__(kind=wire.STREAM, is_stream=True)
         self._pool = pool
         self._driver: Driver | None = None
-        self._items: deque[tuple[ReceivedPayload, int]] = deque()
-        self._freed = 0
+        self._items: deque[tuple[ReceivedPayload, float]] = deque()
+        self._freed = 0.0
         self._inside = self._cut_short = False
         # A large item is loaded off the loop. If its reader is cancelled, the next read gets it.
         self._loading = False
         self._loaded: tuple[Outcome, Any] | None = None
 
-    def add_item(self, item: ReceivedPayload, cost: int) -> None:
+    def add_item(self, item: ReceivedPayload, cost: float) -> None:
         if self.outcome is None:
             self._items.append((item, cost))
             self.deliver()
@@ -92,7 +92,7 @@ class Stream(Call):
                 self._freed += cost
                 if self._freed >= wire.STREAM_WINDOW / 2:
                     driver.stream_was_read(self, credit=self._freed)
-                    self._freed = 0
+                    self._freed = 0.0
                 elif self.still is not None:
                     driver.stream_was_read(self, credit=0.0)
                 if item.size < LARGE or driver.ended:

@@ -66,7 +66,7 @@ class Connection:
         self._frames.append(frame(kind, 0, body))
         self._driver.unflushed[self] = None
 
-    def control(self, kind: int, task_id: int = 0, credit: int = 0) -> None:
+    def control(self, kind: int, task_id: int = 0, credit: float = 0) -> None:
         self.link.control(frame(kind, task_id, credit=credit))
 
     def send_payload(self, call: Call, payload: Payload) -> None:

@@ -46,10 +46,10 @@ TICKET = Struct("<qd")
 
 # The fields of a frame: kind, route, task_id, ended, run_time, cpu_time, credit, body. `route` says
 # where the frame's value is: see `Endpoint`. A plain tuple, since one is made for every task.
-Frame = tuple[int, int, int, float, float, float, int, bytes]
+Frame = tuple[int, int, int, float, float, float, float, bytes]
 
 # The body's length, the same under a mask, and the fields that come before the body.
-_HEADER = Struct("<QQBBqdddq")
+_HEADER = Struct("<QQBBqdddd")
 # The length under another mask, which shows a body that was cut short or had bytes put into it.
 # A short frame has none: every system writes 512 bytes to a pipe whole.
 _TRAILER = Struct("<Q")
@@ -73,7 +73,7 @@ def frame(
     ended: float = 0.0,
     run_time: float = 0.0,
     cpu_time: float = 0.0,
-    credit: int = 0,
+    credit: float = 0,
 ) -> bytes:
     length = len(body)
     header = _pack(length, length ^ _MASK, kind, route, task_id, ended, run_time, cpu_time, credit)

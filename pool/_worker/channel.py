@@ -65,7 +65,7 @@ class Channel:
         ended: float = 0.0,
         run_time: float = 0.0,
         cpu_time: float = 0.0,
-        credit: int = 0,
+        credit: float = 0,
     ) -> None:
         # Before taking the lock, so that other threads can send during a long copy.
         segment = None if isinstance(body, bytes) else self.endpoint.store(body)

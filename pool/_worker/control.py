@@ -56,7 +56,9 @@ class Control:
             self._channel.send(wire.STATUS, task.id, run_time=elapsed)
             task.since = clock.now() - elapsed
 
-    def send_off_clock(self, kind: int, task_id: int, body: bytes | Payload, cost: int = 0) -> None:
+    def send_off_clock(
+        self, kind: int, task_id: int, body: bytes | Payload, cost: float = 0
+    ) -> None:
         """Send from within a task. Waiting for the pool to read does not count as its run time."""
         send = self._channel.send
         self.wait_for_pool(lambda: send(kind, task_id, body, credit=cost), _WRITE_TIME)
@@ -84,7 +86,7 @@ class Control:
             else:
                 self._answer(kind, task_id, credit)
 
-    def _answer(self, kind: int, task_id: int, credit: int) -> None:
+    def _answer(self, kind: int, task_id: int, credit: float) -> None:
         with self._lock:
             task = self.tasks.get(task_id)
             if task is None and kind != wire.CREDIT:

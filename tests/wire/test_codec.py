@@ -36,7 +36,7 @@ times = st.floats(allow_nan=False)
 long_bodies = st.integers(wire._SHORT + 1, wire._SHORT + 60).map(bytes)
 bodies = st.binary(max_size=120) | st.just(bytes(wire._SHORT)) | long_bodies
 numbers = st.integers(-(2**63), 2**63 - 1)
-frames = st.tuples(octets, octets, numbers, times, times, times, numbers, bodies)
+frames = st.tuples(octets, octets, numbers, times, times, times, times, bodies)
 cuts = st.lists(st.integers(0, 2**20), max_size=8)
 
 
