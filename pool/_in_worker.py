@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 class RunningTask:
     """One task, as the worker's threads see it."""
 
-    cancelled = False
     loading = True
     part = "argument"  # What is being unpickled, for an error to name.
     coroutine: Any = None
@@ -28,6 +27,7 @@ class RunningTask:
     def __init__(self, task_id: int = 0, since: float | None = None) -> None:
         self.id = task_id
         self.thread = get_ident()
+        self.cancelled = False
         # When its loading, running or packing began. None while its time is not counted.
         self.since = since
 

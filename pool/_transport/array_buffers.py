@@ -30,21 +30,18 @@ class ArrayBuffers:
         self._sources: dict[tuple[int, int, int], mmap.mmap] = {}
 
     def allocate(self, size: int) -> memoryview:
-        with self._lock:
-            return self._allocate(size)
-
-    def _allocate(self, size: int) -> memoryview:
         import ctypes
         import mmap
         import weakref
 
         padded, targets = size + -size % system.HUGE_PAGE, self._targets
-        # Every slice or array of a view keeps its exporter alive, so a dead one has no holders.
-        free = [ref for ref, memory in targets.items() if ref() is None and len(memory) == padded]
-        memory = targets.pop(free[0]) if free else mmap.mmap(-1, padded, mmap.MAP_PRIVATE)
-        exporter = (ctypes.c_char * padded).from_buffer(memory)
-        # The key is the reference's method, since a reference to the exporter cannot be hashed.
-        self._keep(targets, weakref.ref(exporter).__call__, memory, self._count)
+        with self._lock:
+            # Every view of an array keeps its exporter alive, so a dead exporter's memory is free.
+            free = [ref for ref, kept in targets.items() if ref() is None and len(kept) == padded]
+            memory = targets.pop(free[0]) if free else mmap.mmap(-1, padded, mmap.MAP_PRIVATE)
+            exporter = (ctypes.c_char * padded).from_buffer(memory)
+            # The key is the reference's method, since the reference itself cannot be hashed.
+            self._keep(targets, weakref.ref(exporter).__call__, memory, self._count)
         return memoryview(exporter).cast("B")[:size]
 
     def map(self, fd: int) -> memoryview:

@@ -198,18 +198,15 @@ class Packer:
                     return data
             if not self.shares_memory:
                 return b"".join(stream)
-            return Payload(stream, pickler.arrays, pickler.shared.copy())
+            return Payload(stream, pickler.arrays, pickler.shared)
         finally:
             stream.clear()
             pickler.clear_memo()
-            if size < 1024:
+            if pickler.arrays or pickler.shared:
+                pickler.arrays, pickler.shared = [], []
+            # A pickler's memo table never shrinks, and a large one is slow to clear.
+            if size < 1024 or pickler.__sizeof__() < 32 << 10:
                 self._idle.append(pickler)
-            else:
-                pickler.arrays.clear()
-                pickler.shared.clear()
-                # A pickler's memo table never shrinks, and a large one is slow to clear.
-                if pickler.__sizeof__() < 32 << 10:
-                    self._idle.append(pickler)
 
     def pack_inline(self, value: object) -> bytes:
         """Pickle to plain bytes, for a value that is stored, or nested in another."""

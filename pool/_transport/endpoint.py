@@ -2,13 +2,8 @@
 
 It chooses the route of each payload, and gives the body and the route for the payload's frame.
 
-| Payload | First choice | Otherwise |
-|---|---|---|
-| Under 2 MiB, with no `SharedBuffer` | The mailbox | As below |
-| Under 128 KiB | The pipe | |
-| Any other | A segment | The pipe |
-
-The pipe needs no descriptor and no shared memory, so a lack of those does not stop a payload.
+The routes are listed under "Large values" in docs/design.md. Where shared memory or a descriptor
+cannot be had, the payload goes through the pipe, which needs neither.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ This uses `_socket`, which is quick to import and which gevent and eventlet leav
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from struct import calcsize, iter_unpack, pack
@@ -37,8 +38,6 @@ def no_sigpipe() -> int:
 
 def means_closed(error: OSError) -> bool:
     """Whether a write failed because the other end has been closed."""
-    import errno
-
     return isinstance(error, ConnectionError) or error.errno == errno.ENOTCONN
 
 
@@ -53,17 +52,17 @@ def send(channel: socket, files: list[Descriptor], wait: bool = False) -> None:
 class Receiver:
     def __init__(self, channel: socket) -> None:
         self.socket = channel
-        self._leftovers = 0  # Bytes whose descriptors were thrown away, which may be unread.
+        self._leftovers = 0  # Messages whose descriptors were lost. Their byte may be unread.
 
     def receive(self, count: int) -> list[Descriptor]:
         """Returns too few if this process has no room for them all."""
         import _socket
-        import errno
 
         space = _socket.CMSG_SPACE(count * calcsize("i"))
+        flags = getattr(_socket, "MSG_CMSG_CLOEXEC", 0)
         while True:
             try:
-                messages = self.socket.recvmsg(1, space, getattr(_socket, "MSG_CMSG_CLOEXEC", 0))[1]
+                messages = self.socket.recvmsg(1, space, flags)[1]
             except OSError as error:
                 # Linux gives those that fit. macOS throws them all away, and fails.
                 if error.errno not in (errno.EMSGSIZE, errno.EMFILE):
@@ -74,7 +73,7 @@ class Receiver:
                 break
             self._leftovers -= 1
         files = [Descriptor(fd) for *_, data in messages for (fd,) in iter_unpack("i", data)]
-        if not hasattr(_socket, "MSG_CMSG_CLOEXEC"):
+        if not flags:
             for file in files:
                 os.set_inheritable(file.fd, False)
         return files

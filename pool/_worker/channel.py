@@ -9,6 +9,7 @@ from _thread import RLock
 from .._transport import fd_passing
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.endpoint import IN_BODY, Endpoint
+from .._transport.fd_passing import Receiver, as_socket
 from .._transport.segments import Segments
 from .._transport.wire import TICKET, Decoder, frame
 
@@ -34,7 +35,7 @@ class Channel:
         self.fds = fds
         self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds[:6]
         self._lock = RLock()
-        self._receiver: fd_passing.Receiver | None = None
+        self._receiver: Receiver | None = None
         self._opening = RLock()
         self._ticket: tuple[int, float] | None = None
         for fd in fds:
@@ -90,12 +91,9 @@ class Channel:
     def receive_files(self, count: int) -> list[Descriptor]:
         return self._open_files().receive(count)
 
-    def _open_files(self) -> fd_passing.Receiver:
+    def _open_files(self) -> Receiver:
         with self._opening:
-            if self._receiver is None:
-                self._receiver = fd_passing.Receiver(
-                    fd_passing.as_socket(self._files, blocking=True)
-                )
+            self._receiver = self._receiver or Receiver(as_socket(self._files, blocking=True))
         return self._receiver
 
     def trim(self, idle: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from _thread import allocate_lock
 from time import monotonic, process_time
@@ -15,7 +16,7 @@ from .clock import clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from .._transport.codec import ReceivedPayload
@@ -39,7 +40,7 @@ class _PoolFailure(Exception):
 
 class Runner:
     def __init__(self, channel: Channel, control: Control, loader: Loader, threaded: bool) -> None:
-        self.last_end = 0.0
+        self.last_end = 0.0  # When the latest task ended.
         # Telemetry's part in this worker, if the pool has asked for one.
         self.extension: Any = None
         self._channel = channel
@@ -82,7 +83,9 @@ class Runner:
                 run_time, task.since = now - (task.since or now), now + _PACKING_GRACE
                 if not process.is_worker:
                     _exit_forked_child()
-            body = self._pack(task, value)
+            body = self._pack(None if task.cancelled else value)
+            if size_of(body) >= LARGE:
+                self._control.pause(task)
             try:
                 self._answer(task, wire.RESULT, body, run_time)
             except (OSError, ValueError) as error:
@@ -91,9 +94,7 @@ class Runner:
         except BaseException as error:
             self._answer(task, wire.ERROR, self._pack_error(task, error), run_time)
 
-    def _load(
-        self, task: RunningTask, payload: bytes | ReceivedPayload
-    ) -> tuple[Callable[..., Any], Any, Any]:
+    def _load(self, task: RunningTask, payload: bytes | ReceivedPayload) -> tuple[Any, Any, Any]:
         """Unpickle the task. An import during this stops its clock: see `ImportWatch`."""
         try:
             if size_of(payload) >= LARGE:
@@ -113,7 +114,7 @@ class Runner:
 
     def _call(self, task: RunningTask, kind: int, fn: Callable[..., Any], args: Any) -> Any:
         if kind == wire.CHUNK:
-            return self._call_each(task, fn, *args)
+            return self._call_each(task, fn, args)
         value = fn(*args[0], **args[1]) if kind == wire.CALL_KEYWORDS else fn(*args)
         if type(value) is CoroutineType:
             value = self.event_loop().wait(value, task)
@@ -121,15 +122,9 @@ class Runner:
             return self._stream(task, value)
         return value
 
-    def _call_each(
-        self,
-        task: RunningTask,
-        fn: Callable[..., Any],
-        items: list[Any],
-        star: bool,
-        keep_going: bool,
-    ) -> tuple[list[Any], dict[int, Any]]:
-        """Returns the values, and reports of failures by position."""
+    def _call_each(self, task: RunningTask, fn: Callable[..., Any], chunk: Any) -> object:
+        """Run a chunk of a `map`. Returns the values, and reports of failures by position."""
+        items, star, keep_going = chunk
         values: list[Any] = []
         failures: dict[int, Any] = {}
         remaining = iter(items)
@@ -161,7 +156,7 @@ class Runner:
         task.wake = wake
         try:
             for item in items:
-                body = self._pack(None, item)
+                body = self._pack(item)
                 cost = max(wire.ITEM_COST, size_of(body))
                 if isinstance(body, Payload):
                     cost += sum(max(wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
@@ -175,11 +170,9 @@ class Runner:
         finally:
             getattr(items, "close", tuple)()
 
-    def iterate(self, source: Any, task: RunningTask) -> Iterable[Any]:
-        if hasattr(source, "__anext__"):
-            return self.event_loop().iterate(source, task)
-        items: Iterable[Any] = iter(source)
-        return items
+    def iterate(self, source: Any, task: RunningTask) -> Iterator[Any]:
+        is_async = hasattr(source, "__anext__")
+        return self.event_loop().iterate(source, task) if is_async else iter(source)
 
     def event_loop(self) -> EventLoop:
         if self._loop is None:
@@ -195,16 +188,11 @@ class Runner:
                 self._control.resume(task, elapsed)
         return self._loop
 
-    def _pack(self, task: RunningTask | None, value: object) -> bytes | Payload:
-        if task is not None and task.cancelled:
-            value = None
+    def _pack(self, value: object) -> bytes | Payload:
         try:
-            body = self._packer.pack(value)
+            return self._packer.pack(value)
         except BaseException as error:
             raise _PoolFailure(SerializationError.about("result", "pickled", error)) from None
-        if task is not None and size_of(body) >= LARGE:
-            self._control.pause(task)
-        return body
 
     def _report(self, error: BaseException) -> object:
         from .._pickling.exceptions import report_error
@@ -239,8 +227,6 @@ def flush_output() -> None:
 
 def _exit_forked_child() -> None:
     """End a task's forked child that has returned here, so that it does not answer the pool."""
-    import os
-
     error, code = sys.exception(), 0
     if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
         code = int(error.code or 0)

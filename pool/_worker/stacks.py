@@ -79,13 +79,9 @@ def _awaited(awaitable: object) -> Iterator[FrameType]:
 
             # A step of an async generator has no attribute that leads to the generator.
             awaitable = gc.get_referents(awaitable)[0]
-        for frame, inner in (
-            ("cr_frame", "cr_await"),
-            ("gi_frame", "gi_yieldfrom"),
-            ("ag_frame", "ag_await"),
-        ):
-            if found := getattr(awaitable, frame, None):
-                yield found
+        for prefix, inner in ("cr", "cr_await"), ("gi", "gi_yieldfrom"), ("ag", "ag_await"):
+            if frame := getattr(awaitable, f"{prefix}_frame", None):
+                yield frame
                 awaitable = getattr(awaitable, inner)
                 break
         else:
