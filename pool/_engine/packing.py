@@ -99,7 +99,6 @@ class Packing:
             "runs_top_level": bool(script and caller.is_executor and not script.is_a_tool),
             "seeds": caller.seeds,
             "initializer": None,
-            "threaded": config.rules.concurrency > 1,
         }
         self._first_needs = self._pack_initializer(caller.globals)
 

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from .control import Control
 
 
-def import_packages_first() -> None:
+def share_imports_between_threads(watch: ImportWatch) -> None:
     """Make imports safe for tasks that run in several threads at once.
 
     Python lets one thread import `package.module` while another is still running `package`, and
     the two can leave each other half-imported for good. So a task waits for the package first.
     """
     bootstrap: Any = sys.modules["_frozen_importlib"]
-    find_and_load = bootstrap._find_and_load
+    find_and_load, lock_of = bootstrap._find_and_load, bootstrap._get_module_lock
 
     def find_and_load_in_order(name: str, *args: Any, **keywords: Any) -> Any:
         task = current_job()
@@ -31,7 +31,11 @@ def import_packages_first() -> None:
             __import__(name.rpartition(".")[0])
         return find_and_load(name, *args, **keywords)
 
-    bootstrap._find_and_load = find_and_load_in_order
+    def lock_of_module(name: str) -> Any:
+        watch.pause_loading_task()  # It may be about to wait for another thread's import.
+        return lock_of(name)
+
+    bootstrap._find_and_load, bootstrap._get_module_lock = find_and_load_in_order, lock_of_module
 
 
 class ImportWatch:
@@ -41,7 +45,10 @@ class ImportWatch:
         self._control = control
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        self.pause_loading_task()
+        return spec_with_callbacks(name, path)
+
+    def pause_loading_task(self) -> None:
         task = current_job()
         if task is not None and task.loading and task.thread == get_ident() and process.is_worker:
             self._control.pause(task)
-        return spec_with_callbacks(name, path)

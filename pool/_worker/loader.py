@@ -12,7 +12,6 @@ from .._scripts.record import MAIN, cannot_cross
 from .._scripts.settings import apply_settings, apply_to_this_thread
 from .._scripts.store import store
 from .._transport.codec import Packer, loads
-from .imports import import_packages_first
 from .random_streams import RandomStreams
 
 TYPE_CHECKING = False
@@ -37,8 +36,6 @@ class Loader:
         self._streams = RandomStreams(to_load["number"], to_load["seeds"])
         for fd in to_load.get("inherited_fds", ()):
             os.set_inheritable(fd, False)
-        if to_load["threaded"]:
-            import_packages_first()
         apply_settings(to_load["settings"])
         token = loading.set(True)
         if module := to_load["module"]:

@@ -15,7 +15,7 @@ from .._transport.codec import dumps, loads
 from .channel import Channel, read_frames
 from .control import Control
 from .ending import Ending
-from .imports import ImportWatch
+from .imports import ImportWatch, share_imports_between_threads
 from .loader import Loader, import_module
 from .process import current_directory, enter_directory, set_up, share_tracker
 from .runner import Runner, flush_output
@@ -38,7 +38,9 @@ class Worker:
         self._finalizer: Iterator[Any] = iter(())
         self._ending = Ending(channel)
         self._follows_caller = True
-        sys.meta_path.insert(0, ImportWatch(control))
+        sys.meta_path.insert(0, watch := ImportWatch(control))
+        if config["concurrency"] > 1:
+            share_imports_between_threads(watch)
 
     def start(self) -> None:
         sys.argv[:] = self._config["argv"]
@@ -77,10 +79,12 @@ class Worker:
     def serve(self, frames: Iterator[wire.Frame]) -> None:
         channel, runner = self._channel, self._runner
         run: Callable[..., object] = runner.run
+        threads = None
         if self._config["concurrency"] > 1:
             from .threads import Threads
 
-            run = Threads(runner.run).run
+            threads = Threads(runner.run)
+            run = threads.run
         for kind, route, task_id, _, _, _, _, body in frames:
             if kind <= wire.STREAM:
                 payload = channel.endpoint.receive(body, route) if route else body
@@ -98,7 +102,9 @@ class Worker:
             elif kind == wire.SYS_PATH:
                 _adopt_path(loads(body))
             elif kind == wire.DIRECTORY:
-                if self._follows_caller:
+                if self._follows_caller and body != current_directory():
+                    if threads is not None:
+                        threads.wait_until_idle()  # Running tasks keep their directory.
                     enter_directory(body)
             else:
                 return

@@ -78,8 +78,6 @@ def current_directory() -> bytes:
 
 
 def enter_directory(path: bytes) -> None:
-    if path == current_directory():
-        return
     try:
         os.chdir(path)
     except OSError:

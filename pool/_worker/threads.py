@@ -41,6 +41,7 @@ class Threads:
         self._target = target
         self._work: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
+        self._count = 0
 
     def run(self, *args: Any) -> None:
         self._work.put(args)
@@ -48,6 +49,12 @@ class Threads:
             # The copy carries context variables that the initializer set.
             context = contextvars.copy_context()
             start_thread(lambda: context.run(self._serve), "glasspool-task")
+            self._count += 1
+
+    def wait_until_idle(self) -> None:
+        for _ in range(self._count):
+            self._idle.acquire()
+        self._idle = threading.Semaphore(self._count)
 
     def _serve(self) -> None:
         try:

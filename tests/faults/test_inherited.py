@@ -1,5 +1,6 @@
 """What workers share with the pool's process: directory, environment, umask and more."""
 
+import concurrent.futures
 import contextlib
 import contextvars
 import gc
@@ -51,6 +52,21 @@ def test_a_waiting_task_keeps_the_directory_in_which_it_was_submitted(folders, t
                 futures.append(executor.submit(read_name))
         (tmp_path / "go").touch()
     assert [future.result() for future in futures] == ["first", "second"] * 3
+
+
+def test_a_running_task_keeps_its_directory_when_another_comes_from_elsewhere(folders, tmp_path):
+    def read_later():
+        tasks.hold(tmp_path / "started", tmp_path / "go")
+        return read_name()
+
+    with Executor(1, concurrency=2) as executor:
+        first = executor.submit(read_later)
+        wait_until((tmp_path / "started").exists)
+        with contextlib.chdir(folders[1]):
+            second = executor.submit(read_name)
+        concurrent.futures.wait([second], 0.3)  # Long enough for it to start, if it were let.
+        (tmp_path / "go").touch()
+    assert [first.result(), second.result()] == ["first", "second"]
 
 
 def test_a_directory_that_the_initializer_chose_stays(folders, tmp_path):
