@@ -108,7 +108,6 @@ nav:
       - reference/telemetry.md
       - reference/integrations.md
       - guarantees.md
-      - options.md
   - Project:
       - design.md
       - benchmarks.md

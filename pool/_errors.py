@@ -20,12 +20,15 @@ _ADVICE = {
 
 @public
 class PoolError(Exception):
-    """Base of the pool's own errors, as opposed to those that a task raised."""
+    """The base of the pool's own errors. An exception that a task raises keeps its own type."""
 
 
 @public
 class RejectedError(PoolError):
-    """The task was refused and never started. `retry_after` is in seconds."""
+    """The task was refused and never started, so it is safe to send again.
+
+    `reason` is "queue-depth" or "queue-wait". `retry_after` estimates when to retry, in seconds.
+    """
 
     reason: str
 
@@ -74,7 +77,8 @@ class WorkerCrashError(_StackError):
     """The task's worker died, or no worker can start.
 
     `cause` is "exit", "signal", "memory-limit", "start-failed", "killed" or "node-lost".
-    `signal` is a name such as "SIGSEGV".
+    A worker that exited has an `exit_code`, and one that a signal ended has a `signal` such as
+    "SIGSEGV". `stack` shows where the worker was, if that is known.
     """
 
     def __init__(
@@ -104,7 +108,7 @@ class UnknownTaskError(PoolError):
 
 @public
 class SerializationError(PoolError):
-    """Something cannot cross between processes. `part` is "callable", "argument" or "result"."""
+    """Something cannot be pickled or unpickled. `part` is "callable", "argument" or "result"."""
 
     def __init__(self, message: str = "", *, part: str = "argument") -> None:
         super().__init__(message)
@@ -114,6 +118,7 @@ class SerializationError(PoolError):
     def about(
         cls, part: str, verb: str, error: BaseException, whose: str = "task's"
     ) -> SerializationError:
+        """The error for a `part` that `error` kept from being pickled, with advice."""
         advice = next(
             (text for clue, text in _ADVICE.items() if clue in safe_str(error)),
             "Build what cannot be pickled in the task or the initializer. Code in an importable "
@@ -127,7 +132,10 @@ class SerializationError(PoolError):
 
 @public
 class RemoteError(PoolError):
-    """Stands in for a task's exception that cannot, or must not, be raised here as itself."""
+    """Stands in for a task's exception that cannot be pickled, or that would stop the caller.
+
+    `type_name`, `message` and `traceback` describe that exception as text.
+    """
 
     def __init__(self, type_name: str = "", message: str = "", traceback: str = "") -> None:
         super().__init__(type_name, message)
@@ -146,7 +154,7 @@ class PoolClosedError(PoolError):
 
 @public
 class NoPoolError(PoolError):
-    """`get_pool` found no pool."""
+    """`glasspool.asgi.get_pool` was given a request that has no pool."""
 
 
 @public

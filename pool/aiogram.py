@@ -41,7 +41,7 @@ def install(
     dispatcher["pool"] = pool
 
     updates = _Updates()
-    # Outermost, so that it covers error handlers, and updates that wait for a chat's lock.
+    # Tracking goes outermost, to cover error handlers and updates that wait for a chat's lock.
     middlewares = dispatcher.update.outer_middleware
     others = list(middlewares[:])
     middlewares.register(updates.track)
@@ -50,7 +50,7 @@ def install(
         middlewares.register(middleware)
 
     deadline = NEVER
-    last = Router(name="glasspool")
+    last_router = Router(name="glasspool")
 
     async def start(app: object = None) -> None:
         nonlocal deadline
@@ -65,17 +65,17 @@ def install(
     async def drain() -> None:
         nonlocal deadline
         deadline = min(deadline, monotonic() + limit)
-        # Included only now, so that its hook follows those of every other router.
-        if manage and last.parent_router is None:
-            dispatcher.include_router(last)
+        # This router is included only now, so that its hook runs after every other router's.
+        if manage and last_router.parent_router is None:
+            dispatcher.include_router(last_router)
         await updates.finish(deadline)
 
-    @last.shutdown()
+    @last_router.shutdown()
     async def close() -> None:
         await pool.close(_left_until(deadline))
 
     _register_first(dispatcher.startup, start)
-    # Before the hooks that close what handlers use, such as aiogram's own for the FSM storage.
+    # Handlers must finish before other hooks close what they use, such as the FSM storage.
     _register_first(dispatcher.shutdown, drain)
 
 
@@ -97,8 +97,8 @@ class _Updates:
     async def track(
         self, handler: Callable[..., Awaitable[Any]], update: Any, data: dict[str, Any]
     ) -> Any:
-        # A task of aiogram's goes on to send the reply that a handler returns, so all of it
-        # counts. One of the application's, calling `feed_update`, may never end.
+        # Wait for the whole asyncio task if aiogram made it, because it goes on to send the
+        # handler's reply. A task of the application's that calls `feed_update` may never end.
         task = _task_of_aiogram()
         handled = task or asyncio.get_running_loop().create_future()
         if handled not in self._pending:

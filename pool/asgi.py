@@ -7,7 +7,7 @@ import logging
 import math
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from ._api.pool import Pool
@@ -37,12 +37,12 @@ else:
         Connection = Any
 
 _KEY = "glasspool.pool"
-_ABOUT_THE_BODY = {b"content-type", b"content-length", b"content-encoding", b"transfer-encoding"}
+_BODY_HEADERS = {b"content-type", b"content-length", b"content-encoding", b"transfer-encoding"}
 _log = logging.getLogger("glasspool")
 
 
 def get_pool(request: Connection) -> Pool:
-    """The middleware's pool, given a request, a websocket or a scope. A FastAPI dependency too."""
+    """The pool of a request, websocket or scope, or `NoPoolError`. Works in FastAPI's `Depends`."""
     scope: Any = getattr(request, "scope", request)
     pool: Pool | None = scope.get(_KEY)
     if pool is None:
@@ -80,7 +80,12 @@ class PoolMiddleware:
     """Starts `pool` before the application's own start-up, and drains it after its shutdown.
 
     Pool errors that the application does not handle become 503, 504, 500 and 501 responses.
-    With `manage=False` the application opens and closes the pool itself.
+
+    Args:
+        app: The ASGI application to wrap.
+        pool: What `get_pool` returns.
+        manage: If false, the application opens and closes the pool itself.
+        drain_timeout: Seconds that tasks get to finish at shutdown. `None` is no limit.
     """
 
     def __init__(
@@ -99,7 +104,7 @@ class PoolMiddleware:
         self._drain_timeout = time_limit("drain_timeout", drain_timeout, zero=True)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        # In place: outer middleware reads what the router adds to this same scope.
+        # The scope is not copied, because outer middleware reads what the router adds to it.
         scope[_KEY] = self.pool
         if scope["type"] == "http":
             await self._http(scope, receive, send)
@@ -113,18 +118,18 @@ class PoolMiddleware:
         try:
             await self.app(scope, receive, reply.send)
         except Exception as error:
-            if not await self._answer(reply, error):
+            if not await self._send_error_response(reply, error):
                 await reply.release()
                 raise
         else:
             if reply.cause is not None and _swallowed_by_litestar(scope, reply.cause):
-                await self._answer(reply, reply.cause)
+                await self._send_error_response(reply, reply.cause)
             else:
                 await reply.release()
         finally:
             reply.cause = None  # Its traceback leads back here, and holds the task's arguments.
 
-    async def _answer(self, reply: _Reply, error: BaseException) -> bool:
+    async def _send_error_response(self, reply: _Reply, error: BaseException) -> bool:
         if reply.started or (response := error_response(error)) is None:
             return False
         # Neither the server nor the client will see this error, so only the log can show it.
@@ -137,8 +142,8 @@ class PoolMiddleware:
 class _Reply:
     """Holds back a 500 that is sent from the `except` block of a pool error, its `cause`.
 
-    That is how frameworks send their error pages. It is also how they send the response of the
-    application's own handler, and only what they do next tells the two apart.
+    Frameworks send both their default error page and the response of the application's own
+    handler that way. Only after the default page, which is replaced, do they raise the error again.
 
     `BaseHTTPMiddleware` relays a mounted application's error page from another task, where no
     error can be seen. So a mounted application's 500 of a known length is held back too.
@@ -179,11 +184,9 @@ class _Reply:
         content = json.dumps(body).encode()
         own = {"content-type": "application/json", "content-length": str(len(content)), **headers}
         raw = [(name.encode(), value.encode()) for name, value in own.items()]
-        # Inner middleware may have added some that still apply, such as those for CORS.
-        theirs: Iterable[tuple[bytes, bytes]] = (
-            self._held[0].get("headers", ()) if self._held else ()
-        )
-        raw += [(name, value) for name, value in theirs if name.lower() not in _ABOUT_THE_BODY]
+        # Inner middleware may have added headers that still apply, such as those for CORS.
+        held = self._held[0].get("headers", ()) if self._held else ()
+        raw += [(name, value) for name, value in held if name.lower() not in _BODY_HEADERS]
         await self._send({"type": "http.response.start", "status": status, "headers": raw})
         await self._send({"type": "http.response.body", "body": content})
 
@@ -198,15 +201,15 @@ def _swallowed_by_litestar(scope: Message, error: BaseException) -> bool:
 
 
 class _Lifespan:
-    """One run of the lifespan protocol. It says for the application whatever that leaves unsaid."""
+    """One run of the lifespan protocol. Sends the replies that the application does not."""
 
     def __init__(self, pool: Pool, drain: float | None, receive: Receive, send: Send) -> None:
         self._pool = pool
-        self._drain = drain
+        self._drain_timeout = drain
         self._from_server = receive
         self._to_server = send
         self._unread: list[Message] = []
-        self._said: str | None = None
+        self._last_sent: str | None = None
         self._serving = False
         self._stopping = False
 
@@ -218,30 +221,30 @@ class _Lifespan:
             await self._send({"type": "lifespan.startup.failed", "message": traceback.format_exc()})
             raise
         try:
-            await self._converse(app, scope)
+            await self._run_app(app, scope)
         except Exception:
             # A server goes on serving when the lifespan fails midway, so the pool does too,
             # until its event loop ends.
             if not self._serving:
-                await self._pool.close(self._drain)
+                await self._pool.close(self._drain_timeout)
             raise
         except BaseException:
             await self._pool.destroy()
             raise
 
-    async def _converse(self, app: Callable[..., Awaitable[None]], scope: Message) -> None:
+    async def _run_app(self, app: Callable[..., Awaitable[None]], scope: Message) -> None:
         try:
             await app(scope, self._receive, self._send)
         except Exception:
-            if self._said:
+            if self._last_sent:
                 raise
-            # The protocol's way for an application, such as Django, to decline it. One that
-            # has read the start-up message may have failed instead.
+            # Raising is how an application, such as Django, says that it has no lifespan. If it
+            # has read the start-up message, it may have failed instead.
             level = logging.DEBUG if self._unread else logging.WARNING
             _log.log(level, "The application raised in its lifespan; going on", exc_info=True)
-        if not self._said:
+        if not self._last_sent:
             await self._send({"type": "lifespan.startup.complete"})
-        if self._said == "lifespan.startup.complete":
+        if self._last_sent == "lifespan.startup.complete":
             while not self._stopping:
                 await self._receive()
             await self._send({"type": "lifespan.shutdown.complete"})
@@ -255,10 +258,10 @@ class _Lifespan:
     async def _send(self, message: Message) -> None:
         if not message["type"].startswith("lifespan."):
             raise RuntimeError("This application does not speak the lifespan protocol")
-        self._said = message["type"]
-        if self._said == "lifespan.startup.complete":
+        self._last_sent = message["type"]
+        if self._last_sent == "lifespan.startup.complete":
             self._serving = True
         elif not self._serving:
-            # First, because the server may end the process as soon as it hears.
-            await self._pool.close(self._drain)
+            # Close before replying, because the server may end the process right after the reply.
+            await self._pool.close(self._drain_timeout)
         await self._to_server(message)

@@ -91,4 +91,8 @@ def test_public_classes_print_and_pickle_under_their_public_names():
 def test_help_explains_every_option_and_an_executor_takes_them_all():
     options = inspect.signature(glasspool.Pool).parameters
     assert re.findall(r"^    (\w+): ", inspect.getdoc(glasspool.Pool), re.MULTILINE) == [*options]
+    explained = re.findall(r"^    (\w+): ", inspect.getdoc(glasspool.Executor), re.MULTILINE)
+    assert {*options, *inspect.signature(glasspool.Executor).parameters} - {*explained} == {
+        "options"
+    }
     assert {*PoolOptions.__annotations__, "module", "initializer", "initargs"} == {*options}

@@ -6,10 +6,17 @@ import contextvars
 import functools
 import inspect
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+)
 from itertools import islice
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -23,15 +30,14 @@ from .._scheduling import messages
 from .._scheduling.scheduler import AHEAD_TASKS, AHEAD_WORK
 from .._scripts.frozen import may_reuse_items
 from .._transport import wire
+from .base import PoolBase
 
-if TYPE_CHECKING:
-    from .._engine.driver import Driver
-    from .pool import Items, Pool
-
+T = TypeVar("T")
+Items = Iterable[T] | AsyncIterable[T]
 Progress = Callable[[int], object]
 
-# Finished chunks that may wait for a slow one, or for the reader, per chunk in flight.
-_SLACK = 4
+# How many windows of finished chunks may wait for a slow chunk, or for the reader.
+_UNREAD_WINDOWS = 4
 # How long a slow iterator is read before the event loop gets a turn.
 _FEED_TIME = 0.002
 # How long a source may take to clean up, once the reader that waits for it has been cancelled.
@@ -69,7 +75,7 @@ class Batch:
 
     def __init__(
         self,
-        pool: Pool,
+        pool: PoolBase,
         fn: Any,
         items: Items[Any],
         chunksize: int,
@@ -82,7 +88,7 @@ class Batch:
             not callable(progress) or inspect.iscoroutinefunction(progress)
         ):
             raise TypeError(f"progress must be a plain function of a count, not {progress!r}")
-        self._pool = pool  # Kept, since a pool that is dropped closes.
+        self._pool = pool  # Keeps the pool alive, because a dropped pool closes.
         self._core = pool._core
         self._model = self._core.prepare(Call(), fn, None, timeout)
         self._chunksize = whole("chunksize", chunksize, 1)
@@ -130,7 +136,7 @@ class Batch:
     async def __aenter__(self) -> Self:
         if self._entered:
             raise RuntimeError("An imap can be entered only once")
-        driver: Driver = self._core.open()
+        driver = self._core.open()
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver, self._entered = driver, True
         if not self._lazy:
@@ -156,7 +162,7 @@ class Batch:
         self._cut_short = bool(self._running or self._unread or self._values or not self._exhausted)
         self._stop()
         self._driver.release(self._id)
-        # So that the caller may close whatever the source reads from.
+        # Wait for the source to end, so that the caller may close whatever the source reads from.
         try:
             if kind is None or issubclass(kind, Exception):
                 await self._wait_for_feeder()
@@ -182,7 +188,7 @@ class Batch:
             if not self._entered:
                 raise RuntimeError(_OUTSIDE)
             if (chunk := await self._next_chunk()) is None:
-                # A reader in another task must not take a part for the whole.
+                # A reader in another task must not mistake this for the end of the results.
                 raise RuntimeError(_OUTSIDE) if self._cut_short else StopAsyncIteration
             self._values.extend(chunk.results())
         return self._values.popleft()
@@ -191,8 +197,8 @@ class Batch:
         """A chunk is taken only after the last wait, so a cancelled read loses nothing."""
         unread = self._unread
         while not self._stopped:
-            hogging = self._source is not None and self._feed(self._source)
-            if hogging:
+            has_more = self._source is not None and self._feed(self._source)
+            if has_more:
                 await self._driver.loop.checkpoint()
             if self._newly_finished and self._progress is not None:
                 count, self._newly_finished = self._newly_finished, 0
@@ -211,7 +217,7 @@ class Batch:
                 return chunk
             if self._exhausted and not self._running:
                 self._stop()
-            elif not hogging:
+            elif not has_more:
                 if self._reader is not None and not self._reader.done():
                     raise RuntimeError("Another task is already reading these results")
                 self._reader = self._driver.loop.waiter()
@@ -239,7 +245,7 @@ class Batch:
             depth = min(int(2 * AHEAD_WORK / (self._estimate + 1e-6)), AHEAD_TASKS)
             window += min(lanes * depth, self._chunks_finished)
         room = window - len(self._running)
-        return min(room, _SLACK * window - len(self._unread)) if self._lazy else room
+        return min(room, _UNREAD_WINDOWS * window - len(self._unread)) if self._lazy else room
 
     def _feed(self, source: Iterator[Any]) -> bool:
         """Returns whether there may be more to feed at once, after the loop has had a turn."""
@@ -254,7 +260,7 @@ class Batch:
             try:
                 items.extend(islice(source, self._chunksize))
             except Exception as error:
-                self._give_up(error)
+                self._end_source(error)
             if len(items) < self._chunksize:
                 self._exhausted = True
             if items:
@@ -275,10 +281,10 @@ class Batch:
                 if isinstance(source, AsyncGenerator):
                     await source.aclose()
         except cancelled:
-            self._give_up(RuntimeError("The source of the items was cancelled before its end"))
+            self._end_source(RuntimeError("The source of the items was cancelled before its end"))
             raise
         except BaseException as error:
-            self._give_up(error)
+            self._end_source(error)
         finally:
             self._feeding, self._exhausted = False, True
             self._wake_reader()
@@ -313,7 +319,7 @@ class Batch:
                 return
             await self._driver.changed()
         if not self._exhausted:
-            self._give_up(self._closed_error())
+            self._end_source(self._closed_error())
             self._wake_reader()
 
     def _is_cut_off(self) -> bool:
@@ -323,7 +329,7 @@ class Batch:
     def _closed_error(self) -> PoolClosedError:
         return messages.closed(self._pool.name, "was closed before the batch was finished")
 
-    def _give_up(self, error: BaseException) -> None:
+    def _end_source(self, error: BaseException) -> None:
         """No more items will come. `imap` raises this after the results of the earlier ones."""
         self._exhausted = True
         if self._source_error is None:
@@ -331,7 +337,7 @@ class Batch:
 
     def _submit(self, items: list[Any]) -> None:
         if self._driver.closing and self._is_cut_off():
-            self._give_up(self._closed_error())
+            self._end_source(self._closed_error())
             self._wake_reader()
             return
         if self._stopped:

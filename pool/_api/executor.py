@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import inspect
 import os
 import threading
 import weakref
@@ -22,10 +23,9 @@ from .._in_worker import refuse_while_loading
 from .._lazy import public
 from .._scheduling import messages
 from .._scripts.frozen import may_reuse_items
-from .._stats import PoolStats
 from .._transport import wire
+from .base import PoolBase
 from .batch import chunk_work
-from .emitter import Emitter
 from .executor_errors import ShutDownError, as_standard_error
 from .future import FutureCall
 from .loop_thread import LoopThread
@@ -51,19 +51,17 @@ class _Call(FutureCall):
 
 
 @public
-class Executor(Emitter, concurrent.futures.Executor):
+class Executor(PoolBase, concurrent.futures.Executor):
     """A pool for synchronous code, which can stand in for `ProcessPoolExecutor`.
 
-    It is safe from any thread, and finishes pending work when the program exits.
+    It is safe from any thread, and finishes pending work when the program exits. It takes every
+    option of `Pool`, including `module`, `initializer` and `initargs`.
 
     Args:
         max_workers: The number of workers, which `Pool` calls `size`.
         mp_context: Ignored, since workers are never forks of the program.
-        initializer: A callable or a registered name that runs once in each worker.
-        initargs: The arguments of `initializer`.
-        module: A module for each worker to import, as for `Pool`.
         max_tasks_per_child: Another name for `max_tasks_per_worker`.
-        **options: Any option of `Pool`. Here `max_queue` is `None` by default.
+        **options: Any other option of `Pool`. Here `max_queue` is `None` by default.
     """
 
     def __init__(
@@ -94,27 +92,9 @@ class Executor(Emitter, concurrent.futures.Executor):
         self._shut_down = False
 
     @property
-    def name(self) -> str:
-        return self._pool.name
-
-    @property
-    def size(self) -> int:
-        return self._pool.size
-
-    @property
     def _max_workers(self) -> int:
-        """Libraries such as Dask read this of any executor."""
+        """Libraries such as Dask expect this attribute on any executor."""
         return self.size
-
-    def stats(self) -> PoolStats:
-        """A frozen snapshot."""
-        return self._pool.stats()
-
-    def __repr__(self) -> str:
-        return f"<Executor {self.name!r} of {self.size}, {self.stats().state}>"
-
-    def __reduce__(self) -> Any:
-        return self._pool.__reduce__()
 
     def _start(self) -> LoopThread:
         thread = self._thread
@@ -162,7 +142,7 @@ class Executor(Emitter, concurrent.futures.Executor):
     @overload
     def submit(self, fn: str, /, *args: Any, **kwargs: Any) -> Future[Any]: ...
     def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        """Schedule a callable or a registered name. A refusal is raised by the future."""
+        """Submit a callable or a registered name. The future raises any error, even a refusal."""
         call = self._call(fn, args)
         if kwargs:
             call.kind, call.args = wire.CALL_KEYWORDS, (args, kwargs)
@@ -205,7 +185,7 @@ class Executor(Emitter, concurrent.futures.Executor):
         finally:
             if not future.done():
                 thread.interrupt(call)
-            del future, call  # A raised error's traceback leads back here.
+            del future, call  # Avoids a reference cycle through a raised error's traceback.
 
     @overload
     def map(
@@ -303,7 +283,10 @@ class Executor(Emitter, concurrent.futures.Executor):
             raise
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Refuse new work, and end the workers once the rest is done or cancelled."""
+        """Refuse new work, and end the workers once the rest is done.
+
+        `wait` blocks until then. `cancel_futures` first cancels the tasks that have not started.
+        """
         self._stop(wait, cancel_futures=cancel_futures)
 
     def kill_workers(self) -> None:
@@ -333,3 +316,9 @@ class Executor(Emitter, concurrent.futures.Executor):
             self.kill_workers()
         else:
             self.shutdown()
+
+
+# So that `help(Executor)` explains every option. With `python -OO` there are no docstrings.
+if Executor.__doc__ and Pool.__doc__:
+    Executor.__doc__ = inspect.cleandoc(Executor.__doc__) + "\n\nThe options of `Pool`:"
+    Executor.__doc__ += inspect.cleandoc(Pool.__doc__).partition("Args:")[2]

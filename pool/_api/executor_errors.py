@@ -14,7 +14,7 @@ except RuntimeError:  # It cannot be imported once the main thread has ended.
 
 
 class _PrintsAsItsBase(_errors.PoolError):
-    """These classes have no public names of their own."""
+    """Makes a subclass print and pickle as the public error that it extends."""
 
     def __init_subclass__(cls) -> None:
         base = cls.__bases__[1]

@@ -43,7 +43,7 @@ class PoolOptions(TypedDict, total=False):
     import_main: bool
 
 
-def _bound(option: str, value: object, least: int) -> float:
+def _count_limit(option: str, value: object, least: int) -> float:
     return NEVER if value is None else whole(option, value, least)
 
 
@@ -57,7 +57,7 @@ def _is_text(value: object) -> bool:
 
 
 def configure(options: dict[str, Any]) -> Config:
-    """From all the arguments of `Pool`."""
+    """Check the arguments of `Pool`, given by name, and build its configuration."""
     module, initializer, initargs = options["module"], options["initializer"], options["initargs"]
     valid = initializer is None or isinstance(initializer, str) or callable(initializer)
     _require("initializer", initializer, valid, "a callable or a registered name")
@@ -120,18 +120,20 @@ def _rules(options: dict[str, Any], launcher: Launcher) -> Rules:
         timeout=time_limit("timeout", options["timeout"]),
         kill_timeout=seconds("kill_timeout", options["kill_timeout"], zero=True),
         kill_on_cancel=kill_on_cancel,
-        max_queue=_bound("max_queue", options["max_queue"], 0),
+        max_queue=_count_limit("max_queue", options["max_queue"], 0),
         max_queue_wait=time_limit("max_queue_wait", options["max_queue_wait"]),
         max_restarts=whole("max_restarts", options["max_restarts"], 0),
-        backoff=_guarded(backoff),
+        backoff=_with_fallback(backoff),
         start_timeout=time_limit("start_timeout", options["start_timeout"]),
-        max_tasks_per_worker=_bound("max_tasks_per_worker", options["max_tasks_per_worker"], 1),
+        max_tasks_per_worker=_count_limit(
+            "max_tasks_per_worker", options["max_tasks_per_worker"], 1
+        ),
         idle_timeout=seconds("idle_timeout", options["idle_timeout"], zero=True),
         hand_ahead=launcher.local and concurrency == 1,
     )
 
 
-def _guarded(backoff: Callable[[int], float]) -> Callable[[int], float]:
+def _with_fallback(backoff: Callable[[int], float]) -> Callable[[int], float]:
     def delay(crashes: int) -> float:
         try:
             value = seconds("backoff's delay", backoff(crashes), zero=True)

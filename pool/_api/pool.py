@@ -3,15 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import (
-    AsyncIterable,
-    AsyncIterator,
-    Callable,
-    Coroutine,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
 from types import TracebackType
@@ -37,9 +29,8 @@ from .._launch.launcher import Launcher
 from .._lazy import public
 from .._scheduling.messages import unexpected_keywords
 from .._scheduling.rules import default_backoff
-from .._stats import PoolStats
-from .batch import Batch, Progress
-from .emitter import Emitter
+from .base import PoolBase
+from .batch import Batch, Items, Progress
 from .options import configure
 from .stream import Stream
 
@@ -47,7 +38,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-Items = Iterable[A] | AsyncIterable[A]
+AsyncFunction = Callable[[A], Coroutine[Any, Any, T]]
 Results = AbstractAsyncContextManager[AsyncIterator[T], None]
 
 
@@ -57,12 +48,16 @@ class _MapOptions(TypedDict, total=False):
     progress: Progress | None
 
 
-class _ImapOptions(_MapOptions, total=False):
-    ordered: bool
+class _MapRaising(_MapOptions, total=False):
+    return_exceptions: Literal[False]
+
+
+class _MapAny(_MapOptions, total=False):
+    return_exceptions: bool
 
 
 @public
-class Pool(Emitter):
+class Pool(PoolBase):
     """Worker processes for an asyncio or trio program. Constructing one starts nothing.
 
     Times are in seconds. A bad value raises `TypeError` or `ValueError` that names the option.
@@ -95,8 +90,8 @@ class Pool(Emitter):
             expected to be longer, the task raises `QueueWaitError` and never runs.
         max_tasks_per_worker: Replace a worker after this many tasks.
         memory_limit: Bytes of a worker's own resident memory, past which it is killed. It is
-            checked every 10 ms while the worker is busy. A limit below a fresh worker's size fails
-            the start.
+            checked every 10 ms while the worker is busy. On Linux it needs /proc, and shared memory
+            does not count. A limit below a fresh worker's size fails the start.
         max_restarts: Retries for a slot whose workers keep dying before they are ready. Then the
             slot is dead, and gets one new try when work arrives, at most every 10 s.
         backoff: Gives the delay before a retry from the number of crashes in a row, which starts
@@ -137,22 +132,6 @@ class Pool(Emitter):
     ) -> None:
         self._core = Core(self, configure(locals()))
 
-    @property
-    def name(self) -> str:
-        """The `pool` label in all telemetry."""
-        return self._core.name
-
-    @property
-    def size(self) -> int:
-        """The most workers that the pool runs."""
-        return self._core.size
-
-    def __repr__(self) -> str:
-        return f"<Pool {self.name!r} of {self.size}, {self.stats().state}>"
-
-    def __reduce__(self) -> Any:
-        raise TypeError("a pool cannot be sent to a worker; a task can construct its own")
-
     # Running tasks
 
     @overload
@@ -177,8 +156,9 @@ class Pool(Emitter):
     ) -> Any:
         """Run a callable, or a registered name, in a worker and return its result.
 
-        Higher `priority` starts first. `timeout=None` lifts the pool's default. Pass keyword
-        arguments with `functools.partial`.
+        Pass keyword arguments with `functools.partial`. `timeout` replaces the pool's limit for
+        this task, and `None` lifts it. A task of higher `priority` starts first. If the caller is
+        cancelled, the task is stopped.
         """
         if unknown:
             raise unexpected_keywords("run", unknown)
@@ -202,53 +182,26 @@ class Pool(Emitter):
         try:
             raise call.value
         finally:
-            call.value = None  # The traceback leads back here.
+            call.value = None  # Avoids a reference cycle through the traceback.
 
     @overload
     async def map(
-        self,
-        fn: Callable[[A], Coroutine[Any, Any, T]],
-        items: Items[A],
-        *,
-        return_exceptions: Literal[False] = ...,
-        **options: Unpack[_MapOptions],
+        self, fn: AsyncFunction[A, T], items: Items[A], **options: Unpack[_MapRaising]
     ) -> list[T]: ...
     @overload
     async def map(
-        self,
-        fn: Callable[[A], T],
-        items: Items[A],
-        *,
-        return_exceptions: Literal[False] = ...,
-        **options: Unpack[_MapOptions],
+        self, fn: Callable[[A], T], items: Items[A], **options: Unpack[_MapRaising]
     ) -> list[T]: ...
     @overload
     async def map(
-        self,
-        fn: Callable[[A], Coroutine[Any, Any, T]],
-        items: Items[A],
-        *,
-        return_exceptions: bool,
-        **options: Unpack[_MapOptions],
+        self, fn: AsyncFunction[A, T], items: Items[A], **options: Unpack[_MapAny]
     ) -> list[T | Exception]: ...
     @overload
     async def map(
-        self,
-        fn: Callable[[A], T],
-        items: Items[A],
-        *,
-        return_exceptions: bool,
-        **options: Unpack[_MapOptions],
+        self, fn: Callable[[A], T], items: Items[A], **options: Unpack[_MapAny]
     ) -> list[T | Exception]: ...
     @overload
-    async def map(
-        self,
-        fn: str,
-        items: Items[Any],
-        *,
-        return_exceptions: bool = ...,
-        **options: Unpack[_MapOptions],
-    ) -> list[Any]: ...
+    async def map(self, fn: str, items: Items[Any], **options: Unpack[_MapAny]) -> list[Any]: ...
     async def map(
         self,
         fn: Any,
@@ -274,11 +227,11 @@ class Pool(Emitter):
     @overload
     def imap(
         self,
-        fn: Callable[[A], Coroutine[Any, Any, T]],
+        fn: AsyncFunction[A, T],
         items: Items[A],
         *,
-        return_exceptions: Literal[False] = ...,
-        **options: Unpack[_ImapOptions],
+        ordered: bool = ...,
+        **kw: Unpack[_MapRaising],
     ) -> Results[T]: ...
     @overload
     def imap(
@@ -286,35 +239,25 @@ class Pool(Emitter):
         fn: Callable[[A], T],
         items: Items[A],
         *,
-        return_exceptions: Literal[False] = ...,
-        **options: Unpack[_ImapOptions],
+        ordered: bool = ...,
+        **kw: Unpack[_MapRaising],
     ) -> Results[T]: ...
     @overload
     def imap(
         self,
-        fn: Callable[[A], Coroutine[Any, Any, T]],
+        fn: AsyncFunction[A, T],
         items: Items[A],
         *,
-        return_exceptions: bool,
-        **options: Unpack[_ImapOptions],
+        ordered: bool = ...,
+        **kw: Unpack[_MapAny],
     ) -> Results[T | Exception]: ...
     @overload
     def imap(
-        self,
-        fn: Callable[[A], T],
-        items: Items[A],
-        *,
-        return_exceptions: bool,
-        **options: Unpack[_ImapOptions],
+        self, fn: Callable[[A], T], items: Items[A], *, ordered: bool = ..., **kw: Unpack[_MapAny]
     ) -> Results[T | Exception]: ...
     @overload
     def imap(
-        self,
-        fn: str,
-        items: Items[Any],
-        *,
-        return_exceptions: bool = ...,
-        **options: Unpack[_ImapOptions],
+        self, fn: str, items: Items[Any], *, ordered: bool = ..., **kw: Unpack[_MapAny]
     ) -> Results[Any]: ...
     def imap(
         self,
@@ -328,7 +271,11 @@ class Pool(Emitter):
         progress: Progress | None = None,
         **unknown: Any,
     ) -> Results[Any]:
-        """The lazy form of `map`, for items of any number: `async with ... as results`."""
+        """Like `map`, but it takes items as results are read, so there may be any number.
+
+        Use `async with pool.imap(...) as results`, and read with `async for`. Leaving the block
+        cancels the rest. With `ordered=False`, results come as they finish.
+        """
         if unknown:
             raise unexpected_keywords("imap", unknown)
         return Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, ordered)
@@ -342,7 +289,11 @@ class Pool(Emitter):
     def stream(  # type: ignore[misc]
         self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
     ) -> Results[Any]:
-        """Run a generator as one task: `async with ... as items`. It waits for a slow reader."""
+        """Run a generator function as one task, and get its items as they are yielded.
+
+        Use `async with pool.stream(...) as items`, and read with `async for`. The generator waits
+        for a slow reader, and leaving the block stops it.
+        """
         if unknown:
             raise unexpected_keywords("stream", unknown)
         return self._core.prepare(Stream(self), fn, args, timeout)
@@ -411,15 +362,12 @@ class Pool(Emitter):
         else:
             await self.destroy()
 
-    # Looking in
-
-    def stats(self) -> PoolStats:
-        """A frozen snapshot. Safe from any thread."""
-        return self._core.stats()
-
     async def stacks(self) -> dict[int, str]:
-        """What each busy worker is executing now, by slot index, at no risk to it."""
-        await anyio.lowlevel.checkpoint()  # There may be nothing else to wait for.
+        """The current stack of each busy worker, by slot index. Asking does not disturb a task.
+
+        A worker that does not answer within 0.5 s is reported as holding the GIL.
+        """
+        await anyio.lowlevel.checkpoint()  # Yield even when no worker is busy.
         if (driver := self._core.current()) is None:
             return {}
         answers = await driver.stacks.by_task(driver.connections.values())

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .._engine import readers
 from .._engine.call import Call
+from .._engine.driver import Driver
 from .._transport import wire
 from .._transport.codec import LARGE, ReceivedPayload
-
-if TYPE_CHECKING:
-    from .._engine.driver import Driver
-    from ..events import Outcome
-    from .pool import Pool
+from ..events import Outcome
+from .base import PoolBase
 
 _OUTSIDE = "Read a stream inside `async with pool.stream(...) as items:`"
 
 
 class Stream(Call):
-    """Items wait here unloaded. The worker sends more only as reading them returns its credit."""
+    """Holds items that are still pickled. The worker may send more only as they are read."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: PoolBase) -> None:
         super().__init__(kind=wire.STREAM, is_stream=True)
         self._pool = pool
         self._driver: Driver | None = None
@@ -103,7 +101,7 @@ class Stream(Call):
                 self._loading = True
                 driver.load_in_thread(item.load_result, self._keep)
             elif self._cut_short:
-                # A reader in another task must not take a part for the whole.
+                # A reader in another task must not mistake this for the end of the results.
                 raise RuntimeError(_OUTSIDE)
             else:
                 error, self.value = self.value, None

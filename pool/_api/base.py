@@ -1,4 +1,4 @@
-"""`on`, typed by the event's name, for `Pool` and `Executor`."""
+"""What `Pool` and `Executor` have in common."""
 
 from __future__ import annotations
 
@@ -8,16 +8,37 @@ from typing import Any, Literal, TypeVar, overload
 from .. import events as e
 from .._engine.bus import check_name
 from .._engine.core import Core
+from .._stats import PoolStats
 
 E = TypeVar("E", bound=e.Event)
 Listener = Callable[[E], object]
-# It gives back a listener of any event, so that decorators for several events can be stacked.
+# It returns a listener of any event, so that decorators for several events can be stacked.
 Decorator = Callable[[Listener[E]], Listener[Any]]
 Unsubscribe = Callable[[], None]
 
 
-class Emitter:
+class PoolBase:
     _core: Core
+
+    @property
+    def name(self) -> str:
+        """The `pool` label in all telemetry."""
+        return self._core.name
+
+    @property
+    def size(self) -> int:
+        """The most workers that the pool runs."""
+        return self._core.size
+
+    def stats(self) -> PoolStats:
+        """A snapshot of the pool's state, counts and workers. It is safe from any thread."""
+        return self._core.stats()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} of {self.size}, {self.stats().state}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a pool cannot be sent to a worker; a task can construct its own")
 
     @overload
     def on(self, name: Literal["pool:started"]) -> Decorator[e.PoolStarted]: ...
