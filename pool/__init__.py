@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         WorkerCrashError,
     )
     from ._in_worker import cancelled, check_cancelled, is_worker, register, worker_state
-    from ._stats import PoolStats, WorkerStats
+    from ._stats import PoolStats, TaskStats, WorkerStats
     from ._transport.shared_buffer import SharedBuffer, move
 else:
     from ._lazy import lazy_exports
@@ -35,7 +35,7 @@ else:
             "_api.executor": "Executor",
             "_api.pool": "Pool",
             "_in_worker": "cancelled check_cancelled is_worker register worker_state",
-            "_stats": "PoolStats WorkerStats",
+            "_stats": "PoolStats TaskStats WorkerStats",
             "_transport.shared_buffer": "SharedBuffer move",
         },
     )
@@ -54,6 +54,7 @@ __all__ = [
     "SerializationError",
     "SharedBuffer",
     "TaskCancelled",
+    "TaskStats",
     "TaskTimeoutError",
     "UnknownTaskError",
     "WorkerCrashError",

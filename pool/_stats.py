@@ -11,24 +11,71 @@ WorkerState = Literal["starting", "idle", "busy", "restarting", "stopping", "dea
 
 @public
 @dataclass(frozen=True)
+class TaskStats:
+    """A task that a worker is running.
+
+    Attributes:
+        id: The `task_id` of its events.
+        name: Its registered or qualified name.
+        running_for: Seconds since it started.
+    """
+
+    id: int
+    name: str
+    running_for: float
+
+
+@public
+@dataclass(frozen=True)
 class WorkerStats:
-    """One slot. `task` and `running_for` describe the task that it has been running longest."""
+    """One slot, and the worker in it.
+
+    Attributes:
+        index: The slot's number, which events call `worker`.
+        pid: The worker's process id, or None while the slot has no process.
+        state: `starting`, `idle`, `busy`, `restarting`, `stopping`, or `dead` if out of restarts.
+        task: The name of the task that it has been running longest, or None.
+        running_for: Seconds since that task started, or None.
+        node: The machine that it runs on, or None for this one.
+        tasks: All the tasks that it is running, oldest first.
+    """
 
     index: int
     pid: int | None
     state: WorkerState
     task: str | None
     running_for: float | None
-    node: str | None = None  # If it is on another machine.
+    node: str | None = None
+    tasks: tuple[TaskStats, ...] = ()
 
 
 @public
 @dataclass(frozen=True)
 class PoolStats:
-    """`ready` includes `busy`. Counts from `completed` on run through reopenings.
+    """A pool at one moment. Totals run on through `close()` and a reopening.
 
-    `backlog` is the part of `queued` that counts against `max_queue`, and `target` is the
-    number of workers that the pool wants now. `failed` covers errors, timeouts and crashes.
+    Attributes:
+        state: `new`, `starting`, `running`, `closing` or `closed`.
+        size: The `size` option.
+        target: Workers that the pool wants now.
+        ready: Workers that are idle or busy.
+        busy: Workers that have a task.
+        dead: Slots that are out of restarts.
+        queued: Tasks that wait to start.
+        backlog: The part of `queued` that counts against `max_queue`.
+        running: Tasks that have started, and whose callers still wait.
+        completed: Total of tasks that returned a result.
+        failed: Total of tasks that raised, timed out or lost their worker.
+        cancelled: Total of tasks that were cancelled.
+        rejected: Total of tasks that were refused.
+        restarts: Total of replacement workers that became ready.
+        workers: One entry for each slot in use.
+        concurrency: The `concurrency` option.
+        max_queue: The `max_queue` option; None for no limit.
+        memory_limit: The `memory_limit` option, in bytes; None for no limit.
+        shared_memory: Bytes of shared memory that the pool keeps for large arguments and results.
+        listener_errors: Total of exceptions from listeners and hooks.
+        dropped_events: Total of events that were dropped because an async listener was too slow.
     """
 
     state: PoolState
@@ -46,3 +93,9 @@ class PoolStats:
     rejected: int = 0
     restarts: int = 0
     workers: tuple[WorkerStats, ...] = ()
+    concurrency: int = 1
+    max_queue: int | None = None
+    memory_limit: int | None = None
+    shared_memory: int = 0
+    listener_errors: int = 0
+    dropped_events: int = 0

@@ -1,28 +1,26 @@
-"""Metrics, spans, logs and a live page, all fed by a pool's events."""
+"""Metrics, spans, logs and a live page. Each sees its pool through `glasspool.hooks`."""
 
 # Workers import part of this package, and must not load Prometheus or OpenTelemetry with it.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._endpoints import metrics_app, metrics_wsgi_app, serve_metrics
-    from ._instrument import Instrumentation, instrument
-    from ._live import live_app
+    from ._instrument import Instrumentation as Instrumentation
+    from ._instrument import instrument as instrument
+    from ._live.app import live_app as live_app
+    from ._metrics.endpoints import metrics_app as metrics_app
+    from ._metrics.endpoints import metrics_wsgi_app as metrics_wsgi_app
+    from ._metrics.endpoints import serve_metrics as serve_metrics
 else:
-    from .._lazy import lazy_exports
+    _MODULES = {
+        **dict.fromkeys(["Instrumentation", "instrument"], "_instrument"),
+        **dict.fromkeys(["metrics_app", "metrics_wsgi_app", "serve_metrics"], "_metrics.endpoints"),
+        "live_app": "_live.app",
+    }
+    __all__ = [*_MODULES]
 
-    __getattr__, __dir__ = lazy_exports(
-        globals(),
-        {
-            "_endpoints": "metrics_app metrics_wsgi_app serve_metrics",
-            "_instrument": "Instrumentation instrument",
-            "_live": "live_app",
-        },
-    )
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(_MODULES[name], globals(), None, [name], 1), name)
 
-__all__ = [
-    "Instrumentation",
-    "instrument",
-    "live_app",
-    "metrics_app",
-    "metrics_wsgi_app",
-    "serve_metrics",
-]
+    def __dir__():
+        return sorted({*globals(), *_MODULES})

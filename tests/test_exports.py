@@ -17,7 +17,7 @@ from glasspool._api.options import PoolOptions
 from support.programs import ROOT
 
 PUBLIC = {
-    *("Pool", "Executor", "PoolStats", "WorkerStats", "SharedBuffer", "move"),
+    *("Pool", "Executor", "PoolStats", "WorkerStats", "TaskStats", "SharedBuffer", "move"),
     *("register", "cancelled", "check_cancelled", "worker_state", "is_worker", "TaskCancelled"),
     *("PoolError", "RejectedError", "QueueFullError", "QueueWaitError", "TaskTimeoutError"),
     *("WorkerCrashError", "UnknownTaskError", "SerializationError", "RemoteError"),

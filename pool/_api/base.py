@@ -8,7 +8,9 @@ from typing import Any, Literal, TypeVar, overload
 from .. import events as e
 from .._engine.bus import check_name
 from .._engine.core import Core
+from .._engine.view import View, full_stats
 from .._stats import PoolStats
+from ..hooks import Hook
 
 E = TypeVar("E", bound=e.Event)
 Listener = Callable[[E], object]
@@ -32,7 +34,7 @@ class PoolBase:
 
     def stats(self) -> PoolStats:
         """A snapshot of the pool's state, counts and workers. It is safe from any thread."""
-        return self._core.stats()
+        return full_stats(self._core)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} of {self.size}, {self.stats().state}>"
@@ -122,3 +124,7 @@ class PoolBase:
             return listener
 
         return decorate
+
+    def attach(self, hook: Hook) -> Callable[[], None]:
+        """Connect an exporter's `glasspool.hooks.Hook`. Returns the function that detaches it."""
+        return View(self._core, hook).detach

@@ -18,7 +18,7 @@ from .. import events
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 
 MAX_BACKLOG = 1000  # Events that may wait while an async listener is busy with an earlier one.
-FLUSH_GRACE = 1.0
+FLUSH_GRACE = 1.0  # Seconds that closing gives async listeners to catch up.
 
 # Not `Event.__subclasses__()`, which would include a program's own.
 NAMES = tuple(
@@ -26,7 +26,7 @@ NAMES = tuple(
 )
 
 _log = logging.getLogger("glasspool")
-_serving: ContextVar[_Subscription | None] = ContextVar("glasspool_listener", default=None)
+_current_listener: ContextVar[_Subscription | None] = ContextVar("glasspool_listener", default=None)
 
 
 class _Subscription:
@@ -51,12 +51,12 @@ def _discard(awaitable: Awaitable[object]) -> None:
 
 
 def _ends_this_task(error: BaseException) -> bool:
-    """Anything else is the listener's own failure, and would bring down trio if it escaped."""
+    """Whether to re-raise. Any other error is the listener's own, and would bring down trio."""
     if isinstance(error, KeyboardInterrupt | GeneratorExit):
         return True
     if not isinstance(error, anyio.get_cancelled_exc_class()):
         return False
-    # On asyncio, awaiting a cancelled future raises this too.
+    # On asyncio, awaiting a cancelled future raises CancelledError in a task that lives on.
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
     return task is None or task.cancelling() > 0
 
@@ -67,7 +67,7 @@ class Bus:
         self.errors = 0
         self.dropped = 0
         self._pool = pool
-        self._observer = _Subscription("telemetry", id)
+        self._hooks = _Subscription("hook", id)  # Never subscribed: it counts their failures.
         self._lock = threading.RLock()
         self._subscriptions: list[_Subscription] = []
         self._draining: dict[_Subscription, Callback] = {}
@@ -115,14 +115,14 @@ class Bus:
                     self._failed(subscription)
 
     def observer_failed(self) -> None:
-        """Call while handling an exception from the pool's `Observer`."""
-        self._failed(self._observer)
+        """Call while handling an exception from a hook."""
+        self._failed(self._hooks)
 
     def _failed(self, subscription: _Subscription) -> None:
         self.errors += 1
         subscription.errors += 1
         count = subscription.errors
-        # One that fails on every task must not flood the log.
+        # A listener that fails on every task must not flood the log.
         if count <= 10 or count.bit_count() == 1:
             message = "A %r listener of pool %r raised (failure %d)"
             _log.exception(message, subscription.name, self._pool, count)
@@ -147,7 +147,7 @@ class Bus:
                 self._draining[subscription] = cancel
 
     async def _drain(self, subscription: _Subscription, stop: Callback) -> None:
-        _serving.set(subscription)
+        _current_listener.set(subscription)
         subscription.busy = True
         while subscription.backlog:
             try:
@@ -156,7 +156,7 @@ class Bus:
                 if _ends_this_task(error):
                     raise
                 self._failed(subscription)
-        # At once: an event that came before the task's `then` would be dropped with the backlog.
+        # Not left to the task's `then`, which runs later and would drop an event that came between.
         stop()
 
     def _stop(self, subscription: _Subscription) -> None:
@@ -170,14 +170,14 @@ class Bus:
         """Give async listeners a moment to catch up, then cancel those that have not."""
         deadline = monotonic() + FLUSH_GRACE
         try:
-            while self._draining.keys() - {_serving.get()} and monotonic() < deadline:
+            while self._draining.keys() - {_current_listener.get()} and monotonic() < deadline:
                 self._flushers.append(waiter := loop.waiter())
                 await wait(loop, waiter, deadline - monotonic())
         finally:
             self.cancel_listeners()
 
     def cancel_listeners(self) -> None:
-        for subscription in self._draining.keys() - {_serving.get()}:
+        for subscription in self._draining.keys() - {_current_listener.get()}:
             cancel = self._draining[subscription]
             self._stop(subscription)
             try:

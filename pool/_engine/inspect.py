@@ -11,7 +11,7 @@ from .._loops.loop import Loop, Waiter, wait, wake
 from .._pickling.stacks import Location, format_stack
 from .._scheduling.records import AHEAD, Slot, State, Totals
 from .._scheduling.scheduler import Scheduler
-from .._stats import PoolState, PoolStats, WorkerState, WorkerStats
+from .._stats import PoolState, PoolStats, TaskStats, WorkerState, WorkerStats
 from .._transport import wire
 
 if TYPE_CHECKING:
@@ -64,12 +64,13 @@ def _worker(slot: Slot, closed: bool, now: float) -> WorkerStats | None:
         state = "starting"
     elif closed or slot.ending == "idle":
         state = "stopping"
-    for task in tasks:
-        if (started := task.started) is not None:
-            return WorkerStats(
-                slot.index, slot.pid, state, task.name, max(now - started, 0), slot.node
-            )
-    return WorkerStats(slot.index, slot.pid, state, None, None, slot.node)
+    running = tuple(
+        TaskStats(task.id, task.name, max(now - started, 0))
+        for task in tasks
+        if (started := task.started) is not None
+    )
+    name, seconds = (running[0].name, running[0].running_for) if running else (None, None)
+    return WorkerStats(slot.index, slot.pid, state, name, seconds, slot.node, running)
 
 
 class StackRequests:

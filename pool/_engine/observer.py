@@ -1,34 +1,81 @@
-"""The one hook, beside events, through which telemetry takes part in a pool."""
+"""Calls a pool's hooks, and keeps their failures from the pool."""
 
-from __future__ import annotations
+import threading
+from collections.abc import Callable
+from typing import Any
 
-from typing import Protocol
+from .._transport.codec import dumps
+from ..hooks import Hook
+from .bus import Bus
 
 
-class Observer(Protocol):
-    """No method may block. An exception is logged and counted like a listener's.
+class Observer:
+    """Any thread may attach a hook, so the tables of hooks are replaced, not changed in place."""
 
-    In a worker, the module that `settings` names must have:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._last_asked: dict[str, object] = {}
+        self._pickled: dict[str, bytes | None] = {}
+        self._by_module: dict[str, Hook | None] = {}
+        self._lock = threading.RLock()
+        self.hooks: list[Hook] = []
+        self.change()
 
-    - `configure(values, send)`: called before the pool's module is imported, again when the
-      worker is ready, and whenever the settings change. `send(record)`, from any thread, passes
-      a picklable record to `receive`.
-    - `scope(context)`: returns a context manager, which is entered around a task that has a
-      context. Imports made before it returns do not count as run time.
-    - `close()`: called at a planned exit.
-    """
+    def change(self, add: Hook | None = None, remove: Hook | None = None) -> None:
+        with self._lock:
+            hooks = self.hooks = [
+                h for h in (*self.hooks, add) if h is not None and h is not remove
+            ]
+            attached = {hook.worker_module: hook for hook in hooks if hook.worker_module}
+            # A detached hook's module stays, with no hook, so that workers switch it off.
+            self._by_module = dict.fromkeys(self._by_module) | attached
+            # These run for each task, so hooks that do not override them are left out.
+            self._on_submit = [h for h in hooks if type(h).submitted is not Hook.submitted]
+            self._on_flush = [h for h in hooks if type(h).flush is not Hook.flush]
 
-    def context(self, task: str, task_id: int) -> object | None:
-        """Called at submission, in the caller's thread and context. The result goes along."""
+    def guard(self, work: Callable[..., object], *args: Any) -> None:
+        try:
+            work(*args)
+        except Exception:
+            self._bus.observer_failed()
 
-    def settings(self) -> tuple[str, object] | None:
-        """A module's name and values for it. Asked often, and sent when it is a new object."""
-
-    def receive(self, task: str | None, task_id: int, record: object) -> None:
-        """A worker sent a record, during this task if it has a name."""
+    def context(self, task: str, task_id: int) -> dict[str, object] | None:
+        """The contexts that go to the worker with a task, by worker module."""
+        contexts: dict[str, object] | None = None
+        for hook in self._on_submit:
+            try:
+                if (context := hook.submitted(task, task_id)) is not None and hook.worker_module:
+                    contexts = {**(contexts or {}), hook.worker_module: context}
+            except Exception:
+                self._bus.observer_failed()
+        return contexts
 
     def published(self) -> None:
-        """A burst of events is over. Async callers of its tasks have not resumed yet."""
+        for hook in self._on_flush:
+            try:  # Not through `guard`, whose cost would show in that of a task.
+                hook.flush()
+            except Exception:
+                self._bus.observer_failed()
 
     def pulse(self) -> None:
-        """Called a few times a second while the pool has work, and once after."""
+        for hook in self.hooks:
+            self.guard(hook.tick)
+
+    def settings(self) -> dict[str, bytes | None] | None:
+        """Pickled settings by worker module. It is the same object until one of them changes."""
+        for module, hook in self._by_module.items():
+            try:
+                settings = hook.worker_settings() if hook else None
+                if settings is not self._last_asked.get(module):
+                    self._last_asked[module] = settings
+                    pickled = None if settings is None else dumps(settings, 5)
+                    if pickled != self._pickled.get(module):
+                        self._pickled = {**self._pickled, module: pickled}
+            except Exception:
+                self._bus.observer_failed()
+        return self._pickled or None
+
+    def receive(self, task: str | None, task_id: int, message: Any) -> None:
+        module, record = message
+        if hook := self._by_module.get(module):
+            hook.received(task, task_id or None, record)

@@ -6,7 +6,7 @@ import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from .._in_worker import RunningTask, current_job, process, registry
+from .._in_worker import RunningTask, process, registry
 from .._platform.import_hooks import after_import
 from .._scripts.store import store
 from .._transport import wire
@@ -16,7 +16,7 @@ from .channel import Channel, read_frames
 from .control import Control
 from .ending import Ending
 from .imports import ImportWatch, share_imports_between_threads
-from .loader import Loader, import_module
+from .loader import Loader
 from .process import current_directory, enter_directory, set_up, share_tracker
 from .runner import Runner, flush_output
 
@@ -66,15 +66,12 @@ class Worker:
             state = next(self._finalizer, None)
         process.state = state
 
-    def _configure(self, settings: tuple[str, object] | None) -> None:
-        if settings is not None:
-            module, values = settings
-            self._runner.extension = extension = import_module(module, False)
-            extension.configure(values, self._send_record)
+    def _configure(self, settings: dict[str, bytes | None] | None) -> None:
+        if settings:
+            from .hooks import WorkerHooks
 
-    def _send_record(self, record: object) -> None:
-        task = current_job()
-        self._control.send_off_clock(wire.RECORD, task.id if task else 0, dumps(record, 5))
+            self._runner.hooks = self._runner.hooks or WorkerHooks(self._control)
+            self._runner.hooks.configure(settings)
 
     def serve(self, frames: Iterator[wire.Frame]) -> None:
         channel, runner = self._channel, self._runner
@@ -117,8 +114,8 @@ class Worker:
         try:
             next(self._finalizer, None)
         finally:
-            if self._runner.extension is not None:
-                self._runner.extension.close()
+            if self._runner.hooks is not None:
+                self._runner.hooks.close()
 
 
 def _adopt_path(entries: list[str]) -> None:

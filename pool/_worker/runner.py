@@ -41,8 +41,7 @@ class _PoolFailure(Exception):
 class Runner:
     def __init__(self, channel: Channel, control: Control, loader: Loader, threaded: bool) -> None:
         self.last_end = 0.0  # When the latest task ended.
-        # Telemetry's part in this worker, if the pool has asked for one.
-        self.extension: Any = None
+        self.hooks: Any = None  # A `WorkerHooks`, once a hook of the pool has a worker module.
         self._channel = channel
         self._control = control
         self._threaded = threaded
@@ -100,7 +99,7 @@ class Runner:
             if size_of(payload) >= LARGE:
                 task.since = None  # The pool starts a large task's timeout at `resume`.
             fn, args, context = self._loader.load(task, payload)
-            scope = None if context is None else self.extension.scope(context)
+            scope = self.hooks.scope(context) if context and self.hooks else None
         except UnknownTaskError as error:
             raise _PoolFailure(error) from None
         except BaseException as error:

@@ -7,15 +7,20 @@ import anyio
 import pytest
 
 from glasspool import Pool, QueueFullError, TaskTimeoutError, WorkerCrashError, events
-from glasspool.telemetry._live_history import SPAN, History
+from glasspool.telemetry._live.history import SPAN, History
 from support import tasks
 from support.recorder import Recorder
+
+
+def history_of(pool, *clock):
+    pool.attach(history := History(*clock))
+    return history
 
 
 @pytest.mark.anyio
 async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_pool, tmp_path):
     pool = make_pool()
-    history, recorder = History(pool._core), Recorder(pool)
+    history, recorder = history_of(pool), Recorder(pool)
     await pool.run(tasks.echo)
     since = history.report(0)["now"]
     with pytest.raises(TaskTimeoutError):
@@ -34,7 +39,7 @@ async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_po
 @pytest.mark.parametrize("concurrency", [1, 3])
 async def test_running_waiting_and_refused_tasks_show(make_pool, tmp_path, concurrency):
     pool = make_pool(concurrency=concurrency, max_queue=2)
-    history, recorder, gate = History(pool._core), Recorder(pool), tasks.Gate(tmp_path)
+    history, recorder, gate = history_of(pool), Recorder(pool), tasks.Gate(tmp_path)
     await pool.ready()
     async with anyio.create_task_group() as group:
         for _ in range(concurrency + 2):
@@ -57,7 +62,7 @@ async def test_running_waiting_and_refused_tasks_show(make_pool, tmp_path, concu
 @pytest.mark.anyio
 async def test_a_pool_whose_workers_cannot_start_is_down(make_pool):
     pool = make_pool(initializer=tasks.fail, initargs=[LookupError, "no model"], max_restarts=0)
-    history = History(pool._core)
+    history = history_of(pool)
     with pytest.raises(WorkerCrashError):
         await pool.ready()
     report = history.report(0)
@@ -73,7 +78,7 @@ class Script:
     def __init__(self, size=1):
         self.now = 1000.0
         self.pool = Pool(size=size)
-        self.history = History(self.pool._core, lambda: self.now)
+        self.history = history_of(self.pool, lambda: self.now)
 
     def publish(self, kind, **fields):
         self.pool._core.bus.publish(kind, fields, None)
@@ -151,7 +156,7 @@ def test_memory_stops_growing_whatever_the_names_and_errors():
             error = events.ErrorInfo(f"Error{n}", "m" * 5000, "s" * 20_000)
             script.run(0.2, f"task{n}", error=error)
             script.crash("s" * 20_000)
-        apart = ("_pool", "_clock", "_lock", "_rules", "_subscriptions")
+        apart = ("_pool", "_clock", "_lock")
         return len(pickle.dumps({k: v for k, v in vars(script.history).items() if k not in apart}))
 
     first, second = size_after_ten_minutes(), size_after_ten_minutes()

@@ -8,11 +8,13 @@ from contextvars import ContextVar
 
 from opentelemetry.sdk.trace import SpanProcessor
 
+from glasspool.hooks import Hook
+
 # The calls that the current task or thread is about to submit, in order.
 submitting = ContextVar("submitting")
 
 
-class Witness(SpanProcessor, logging.Handler):
+class Witness(SpanProcessor, logging.Handler, Hook):
     """Keeps details for one round only, so that its own memory is flat."""
 
     def __init__(self, pool, evidence, complain):
@@ -23,7 +25,7 @@ class Witness(SpanProcessor, logging.Handler):
         self._evidence = evidence
         self._complain = complain
         self.forget()
-        self._note_submissions(pool._core.observer)
+        pool.attach(self)
         pool.on("task:queued", self._call_of)
         pool.on("task:started", self._started)
         pool.on("task:finished", self._finished)
@@ -48,16 +50,10 @@ class Witness(SpanProcessor, logging.Handler):
         os.truncate(self._evidence, 0)
         return runs
 
-    def _note_submissions(self, observer):
-        """Only the observer learns a task's id in its caller's context, which ties it to a call."""
-        context = observer.context
-
-        def note(task, task_id):
-            if call := next(submitting.get(), None):
-                self.calls[task_id], call.submitted = call, True
-            return context(task, task_id)
-
-        observer.context = note
+    def submitted(self, task, task_id):
+        """Only a hook learns a task's id in its caller's context, which ties it to a call."""
+        if call := next(submitting.get(), None):
+            self.calls[task_id], call.submitted = call, True
 
     def _call_of(self, event):
         call = self.calls.get(event.task_id)

@@ -85,13 +85,13 @@ async def test_tasks_finish_while_the_collector_hangs(make_pool, provider, spans
         exporter = Exporter(f"http://127.0.0.1:{collector.getsockname()[1]}", timeout=100)
         batches = BatchSpanProcessor(exporter, max_queue_size=16, max_export_batch_size=1)
         provider.add_span_processor(batches)
-        instrument(pool := make_pool(), tracer_provider=provider, metrics=False)
+        handle = instrument(pool := make_pool(), tracer_provider=provider, metrics=False)
         await pool.run(open_spans)
         connection, _ = collector.accept()
         with connection:
             await pool.map(open_spans, [1] * 200)
             assert len(spans()) == 402
             assert not exporter.returned
-            assert len(pool._core.observer.tracing._spans) <= 1
+            assert len(handle._shared.spans) <= 1
             connection.sendall(b"HTTP/1.0 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
             batches.shutdown()

@@ -8,7 +8,8 @@ import pytest
 from opentelemetry import trace
 
 from glasspool import QueueFullError, TaskTimeoutError, WorkerCrashError
-from glasspool.telemetry import _logs, instrument
+from glasspool.telemetry import instrument
+from glasspool.telemetry._logs import hook as _logs
 from support import tasks
 from support import telemetry_tasks as logged
 from support.calls import calls_to, until

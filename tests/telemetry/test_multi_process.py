@@ -14,7 +14,7 @@ from prometheus_client.mmap_dict import MmapedDict
 
 from glasspool import Pool
 from glasspool.telemetry import instrument, metrics_app
-from glasspool.telemetry._endpoints import _AllProcesses
+from glasspool.telemetry._metrics.endpoints import _AllProcesses
 from support.scrapes import Scrape
 from support.services import Service
 

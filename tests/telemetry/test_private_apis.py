@@ -19,7 +19,7 @@ def python(program, **env):
 
 
 def test_prometheus_histogram_has_upper_bounds_buckets_and_sum(registry):
-    """`_metrics._Observations`."""
+    """`_metrics.hook._BulkHistogram`."""
     histogram = Histogram("h", "", buckets=[1, 2], registry=registry)
     assert histogram._upper_bounds == [1, 2, inf]
     histogram._buckets[1].inc(3)
@@ -29,14 +29,14 @@ def test_prometheus_histogram_has_upper_bounds_buckets_and_sum(registry):
 
 
 def test_prometheus_value_class_is_mutex_value_only_without_a_shared_directory(tmp_path):
-    """`_families.shared_folder`."""
+    """`_metrics.families.shared_folder`."""
     assert values.ValueClass is values.MutexValue
     program = "from prometheus_client.values import *; print(ValueClass is MutexValue)"
     assert python(program, PROMETHEUS_MULTIPROC_DIR=str(tmp_path)) == ["False"]
 
 
 def test_prometheus_names_files_by_kind_and_pid_and_merge_reads_them(tmp_path):
-    """`_endpoints._AllProcesses`."""
+    """`_metrics.endpoints._AllProcesses`."""
     program = """
 import os, prometheus_client as p
 p.Counter("c", "").inc(2), p.Histogram("h", ""), p.Summary("s", "")
@@ -51,7 +51,7 @@ print(os.getpid())
 
 
 def test_opentelemetry_keeps_the_global_provider_in_tracer_provider():
-    """`_tracing.Tracing.begin`."""
+    """`_tracing.hook.Tracing.submitted`."""
     program = """
 from opentelemetry import trace
 print(trace._TRACER_PROVIDER is None)
@@ -62,13 +62,13 @@ print(trace._TRACER_PROVIDER is provider)
 
 
 def test_opentelemetry_lists_processors_in_active_span_processor_span_processors(provider):
-    """`_span_transfer.has_no_processor`."""
+    """`_tracing.span_transfer.has_no_processor`."""
     assert not TracerProvider(shutdown_on_exit=False)._active_span_processor._span_processors
     assert len(provider._active_span_processor._span_processors) == 1
 
 
 def test_opentelemetry_tracers_span_processor_takes_a_readable_span(provider, spans):
-    """`_span_transfer.deliver`."""
+    """`_tracing.span_transfer.deliver`."""
     tracer = provider.get_tracer("test")
     assert tracer.resource is provider.resource
     span = ReadableSpan("made by hand", tracer.start_span("open").get_span_context())
@@ -77,7 +77,7 @@ def test_opentelemetry_tracers_span_processor_takes_a_readable_span(provider, sp
 
 
 def test_opentelemetry_provider_shares_its_span_limits_with_its_tracers(provider):
-    """`_span_transfer.limits_of`."""
+    """`_tracing.span_transfer.limits_of`."""
     tracer = provider.get_tracer("test")
     assert tracer._span_limits is provider._span_limits
     vars(provider._span_limits).update(vars(SpanLimits(max_attribute_length=2)))
@@ -85,7 +85,7 @@ def test_opentelemetry_provider_shares_its_span_limits_with_its_tracers(provider
 
 
 def test_logging_empties_every_loggers_cache_when_a_level_changes():
-    """`_logs.Logs.levels`."""
+    """`_logs.hook.Logs.worker_settings`."""
     watcher, other = logging.getLogger("private.watcher"), logging.getLogger("private.other")
     for change in lambda: other.setLevel(logging.NOTSET), lambda: logging.disable(logging.NOTSET):
         watcher._cache["seen"] = True
@@ -94,7 +94,7 @@ def test_logging_empties_every_loggers_cache_when_a_level_changes():
 
 
 def test_logging_manager_has_logger_dict_and_disable():
-    """`_logs.Logs.levels`."""
+    """`_logs.hook.Logs.worker_settings`."""
     manager, logger = logging.root.manager, logging.getLogger("private.listed")
     assert manager.loggerDict["private.listed"] is logger
     logging.disable(logging.INFO)
@@ -105,7 +105,7 @@ def test_logging_manager_has_logger_dict_and_disable():
 
 
 def test_logging_passes_every_record_through_logger_call_handlers(monkeypatch, caplog):
-    """`_worker_logs.forward`."""
+    """`_logs.in_worker.forward`."""
     taken = []
     monkeypatch.setattr(logging.Logger, "callHandlers", lambda _, record: taken.append(record.msg))
     logging.getLogger("private.calls").error("taken")

@@ -1,10 +1,8 @@
 """The live page's list of what went wrong."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from .. import events
+from ... import events
 
 MAX_INCIDENTS = 40  # Of workers, and as many again of tasks.
 MAX_TEXT = 400
@@ -26,7 +24,7 @@ def crash_cause(event: events.WorkerCrash) -> str:
 
 
 class Incidents:
-    """Tasks can fail by the thousand, so theirs are kept apart and never push out a crash."""
+    """Tasks' incidents are kept apart from workers', so that many errors never push out a crash."""
 
     def __init__(self) -> None:
         self._of_workers: dict[object, _Incident] = {}

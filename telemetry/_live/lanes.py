@@ -1,13 +1,11 @@
 """The live page's timeline: what ran on each worker, and when workers came and went."""
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from ..events import Outcome
+from ...events import Outcome
 
 MAX_MARKS = 120
 
@@ -28,7 +26,7 @@ class _Bar:
 
 
 class Lane:
-    """Tasks shorter than `grain` share bars, so their rate does not decide how far back it goes."""
+    """One worker's row. Tasks shorter than `grain` share bars, so the row always covers `span`."""
 
     def __init__(self, span: float, grain: float, rows: int) -> None:
         self._grain = grain

@@ -1,34 +1,38 @@
 """A span for each task. The parent owns it, so it survives the worker."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import baggage, trace
-from opentelemetry.trace import Span, StatusCode, Tracer, TracerProvider
+from opentelemetry.trace import StatusCode, Tracer, TracerProvider
 
-from .._engine.core import Core
-from ..events import TaskFinished
+from ...events import TaskFinished
+from ...hooks import Hook, PoolView
+from .._shared import Shared
 
 # Span names become series in many tracing systems, so callers must not be able to choose them.
 UNKNOWN = "unknown task"
 
 
-class Tracing:
-    def __init__(self, pool: Core, provider: TracerProvider | None, spans: dict[int, Span]) -> None:
+class Tracing(Hook):
+    worker_module = __package__
+
+    def __init__(self, provider: TracerProvider | None, shared: Shared) -> None:
         self.provider = provider
-        self.limits: dict[str, int | None] | None = None  # For the spans that tasks open.
-        self._pool = pool
-        self._name = pool.name
+        self._shared, self._spans = shared, shared.spans
+        self._limits: dict[str, int | None] | None = None  # For the spans that tasks open.
         self._tracer: Tracer | None = None
-        self._spans = spans
         self._last_ended = 0
-        self._unsubscribe: Callable[[], None] | None = None
-        # Loads a provider that the environment names, so that `begin` can see it.
+        self._listening = False
+
+    def attached(self, pool: PoolView) -> None:
+        self._pool = pool
+        # Loads a provider that the environment names, so that `submitted` can see it.
         trace.get_tracer_provider()
 
-    def begin(self, task: str, task_id: int) -> object | None:
+    def worker_settings(self) -> object:
+        return self._limits
+
+    def submitted(self, task: str, task_id: int) -> object:
         tracer = self._tracer
         if tracer is None:
             # The global provider may be set at any time. The public getter would read the
@@ -38,7 +42,7 @@ class Tracing:
             tracer = self._activate()
         attributes: dict[str, str | int] = {
             "code.function.name": task,
-            "glasspool.pool.name": self._name,
+            "glasspool.pool.name": self._pool.name,
             "glasspool.task.id": task_id,
         }
         span = tracer.start_span(task, attributes=attributes)
@@ -48,25 +52,25 @@ class Tracing:
         if span.is_recording():
             self._spans[task_id] = span
         state = ids.trace_state.to_header() if ids.trace_state else ""
-        luggage = {key: str(value) for key, value in baggage.get_all().items()}
-        return ids.trace_id, ids.span_id, int(ids.trace_flags), state, luggage
+        items = {key: str(value) for key, value in baggage.get_all().items()}
+        return ids.trace_id, ids.span_id, int(ids.trace_flags), state, items
 
     def _activate(self) -> Tracer:
-        from ._span_transfer import limits_of
+        from .span_transfer import limits_of
 
         self.provider = self.provider or trace.get_tracer_provider()
-        self._unsubscribe = self._unsubscribe or self._pool.bus.subscribe(
-            "task:finished", self._end
-        )
         tracer = self.provider.get_tracer("glasspool")
-        self.limits = limits_of(tracer)
+        self._limits = limits_of(tracer)
+        if not self._listening:  # Two threads may submit their first tasks at once.
+            self._listening = True
+            self._pool.on("task:finished", self._end)
         self._tracer = tracer
         return tracer
 
     def _end(self, event: TaskFinished) -> None:
         if (span := self._spans.get(event.task_id)) is None:
             return
-        # Each is kept until the next ends, for exemplars: the metrics' listener may come later.
+        # A span is kept until the next ends, since the metrics' listener may still need its ids.
         self._spans.pop(self._last_ended, None)
         self._last_ended = event.task_id
         attributes: dict[str, Any] = {
@@ -78,8 +82,8 @@ class Tracing:
             attributes["code.function.name"] = UNKNOWN
         if event.pid is not None:
             attributes["glasspool.worker.pid"] = event.pid
-            if node := self._pool.node_of(event.worker):
-                attributes["glasspool.worker.node"] = node
+            if event.node:
+                attributes["glasspool.worker.node"] = event.node
         if error := event.error:
             attributes["error.type"] = error.type_name
             if error.reason:
@@ -95,16 +99,16 @@ class Tracing:
         span.set_attributes(attributes)
         span.end()
 
-    def accept(self, data: Any) -> None:
-        """A span that a task opened has ended."""
-        from ._span_transfer import deliver
+    def received(self, task: str | None, task_id: int | None, record: Any) -> None:
+        """A span that a task opened has ended. None stands for one that was dropped."""
+        from .span_transfer import deliver
 
-        if self._tracer is not None:
-            deliver(data, self._tracer)
+        if record is None:
+            self._shared.dropped["spans"] += 1
+        elif self._tracer is not None:
+            deliver(record, self._tracer)
 
-    def close(self) -> None:
-        if self._unsubscribe:
-            self._unsubscribe()
+    def detached(self) -> None:
         self._spans.pop(self._last_ended, None)
         while self._spans:
             self._spans.popitem()[1].end()

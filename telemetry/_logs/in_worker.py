@@ -7,12 +7,13 @@ import sys
 import traceback
 import weakref
 
-from .._in_worker import current_job, process
-from ._in_worker import send
+from ... import is_worker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from ...hooks import WorkerView
 
 MAX_TEXT = 64_000
 
@@ -20,19 +21,22 @@ _call_handlers = logging.Logger.callHandlers
 _add_handler = logging.Logger.addHandler
 _added_by_tasks: weakref.WeakSet[logging.Handler] = weakref.WeakSet()
 _formatter = logging.Formatter()
-_leveled: set[str] = set()
+_given_a_level: set[str] = set()
+_worker: WorkerView
 
 
-def forward(settings: tuple[int, dict[str, int]] | None) -> None:
+def forward(settings: tuple[int, dict[str, int]] | None, worker: WorkerView) -> None:
+    global _worker
+    _worker = worker
     # Not a handler on the root logger: a module that sets up logging when it is imported would
     # remove that handler, or add its own in both processes and so log each record twice.
     logging.Logger.callHandlers = _forward if settings else _call_handlers  # type: ignore[method-assign,assignment]
     logging.Logger.addHandler = _note_handler  # type: ignore[method-assign,assignment]
     if settings:
         disabled, levels = settings
-        for name in _leveled | levels.keys():
+        for name in _given_a_level | levels.keys():
             logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
-        _leveled.update(levels)
+        _given_a_level.update(levels)
         logging.disable(disabled)
 
 
@@ -42,7 +46,7 @@ def _note_handler(logger: logging.Logger, hdlr: logging.Handler) -> None:
     One that an import adds, or that writes to the console, would repeat the parent's output.
     """
     _add_handler(logger, hdlr)
-    if current_job() and not _writes_to_console(hdlr) and not _is_importing():
+    if _worker.task_data() is not None and not _writes_to_console(hdlr) and not _is_importing():
         _added_by_tasks.add(hdlr)
 
 
@@ -64,7 +68,7 @@ def _call_handlers_of_tasks(logger: logging.Logger | None, record: logging.LogRe
 
 
 def _forward(logger: logging.Logger, record: logging.LogRecord) -> None:
-    if not process.is_worker:
+    if not is_worker():
         _call_handlers(logger, record)
         return
     try:
@@ -72,7 +76,7 @@ def _forward(logger: logging.Logger, record: logging.LogRecord) -> None:
     except Exception:
         data = None
         logging.Handler().handleError(record)
-    send("logs", data)
+    _worker.send(data)
     if _added_by_tasks:
         _call_handlers_of_tasks(logger, record)
 
@@ -96,5 +100,5 @@ def _plain(value: Any, depth: int = 4) -> Any:
 
 
 def _current_span() -> object:
-    spans = sys.modules.get("glasspool.telemetry._worker_spans")
+    spans = sys.modules.get("glasspool.telemetry._tracing.in_worker")
     return getattr(spans, "current_ids", lambda: None)()

@@ -1,7 +1,5 @@
 """The live page's percentiles: wait and run time by task over the last minute."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterable

@@ -10,13 +10,11 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, values
-
-if TYPE_CHECKING:
-    from ._metrics import Metrics
 
 BUCKETS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
@@ -30,25 +28,17 @@ _by_registry: weakref.WeakKeyDictionary[CollectorRegistry, Families] = weakref.W
 class Families:
     def __init__(self, registry: CollectorRegistry, buckets: tuple[float, ...]) -> None:
         self.buckets = buckets
-        self.pools: weakref.WeakSet[Metrics] = weakref.WeakSet()
-        # First, so that a scrape has brought the gauges up to date by the time it reads them.
+        self.hooks: weakref.WeakSet[Any] = weakref.WeakSet()  # The `Metrics` of started pools.
+        # Registered before the metrics, so that a scrape calls `collect` before it reads them.
         registry.register(self)
 
         def make(kind: Any, name: str, text: str, *labels: str, **extra: Any) -> Any:
             return kind(f"glasspool_{name}", text, ["pool", *labels], registry=registry, **extra)
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            made: Counter = make(Counter, name, text, *labels)
-            return made
+        def gauge(name: str, mode: str, text: str, *labels: str) -> Any:
+            return make(Gauge, name, text, *labels, multiprocess_mode=f"live{mode}")
 
-        def histogram(name: str, text: str, *labels: str) -> Histogram:
-            made: Histogram = make(Histogram, name, text, *labels, buckets=buckets)
-            return made
-
-        def gauge(name: str, mode: str, text: str, *labels: str) -> Gauge:
-            made: Gauge = make(Gauge, name, text, *labels, multiprocess_mode=f"live{mode}")
-            return made
-
+        counter, histogram = partial(make, Counter), partial(make, Histogram, buckets=buckets)
         self.tasks = counter("tasks_total", "Submissions, by how they ended.", "outcome")
         self.rejections = counter("rejections_total", "Refused tasks.", "reason")
         self.failures = counter("task_failures_total", "Failed tasks, by name.", "task", "outcome")
@@ -78,13 +68,13 @@ class Families:
 
     def collect(self) -> list[Any]:
         with lock:
-            for metrics in list(self.pools):
-                metrics.refresh()
+            for hook in list(self.hooks):
+                hook.refresh()
         return []
 
 
 def shared_folder() -> str | None:
-    """Where server processes keep their metrics, if they do. A bad set-up would lose them all."""
+    """Where server processes keep their metrics, if they do. Raises if they would be lost."""
     # prometheus-client reads both spellings.
     folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR", os.environ.get("prometheus_multiproc_dir"))  # noqa: SIM112
     if folder is None:
@@ -99,7 +89,7 @@ def shared_folder() -> str | None:
     return folder
 
 
-def _checked(buckets: Sequence[float]) -> tuple[float, ...]:
+def _check_buckets(buckets: Sequence[float]) -> tuple[float, ...]:
     with contextlib.suppress(TypeError):
         bounds = [bound for bound in buckets if bound != float("inf")]
         if bounds and all(low < high for low, high in pairwise([0, *bounds])):
@@ -120,7 +110,7 @@ def _has_been_emptied(registry: CollectorRegistry) -> bool:
 
 def families_of(registry: CollectorRegistry, buckets: Sequence[float] | None) -> Families:
     shared_folder()
-    bounds = BUCKETS if buckets is None else _checked(buckets)
+    bounds = BUCKETS if buckets is None else _check_buckets(buckets)
     with lock:
         if registry not in _by_registry or _has_been_emptied(registry):
             _by_registry[registry] = Families(registry, bounds)

@@ -4,22 +4,12 @@ The SDK has no supported way to accept a finished span, so all that relies on it
 is in this module.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
+from opentelemetry import trace
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import (
-    Link,
-    SpanContext,
-    SpanKind,
-    Status,
-    StatusCode,
-    TraceFlags,
-    Tracer,
-    TraceState,
-)
+from opentelemetry.trace import Link, SpanContext, SpanKind, TraceFlags, Tracer, TraceState
 
 Ids = tuple[int, int, int, str]
 
@@ -93,7 +83,7 @@ def deliver(data: dict[str, Any], tracer: Tracer) -> None:
         events=[Event(*event) for event in data["events"]],
         links=[Link(from_ids(ids), attributes) for ids, attributes in data["links"]],
         kind=SpanKind(data["kind"]),
-        status=Status(StatusCode(code), description),
+        status=trace.Status(trace.StatusCode(code), description),
         start_time=data["times"][0],
         end_time=data["times"][1],
         instrumentation_scope=InstrumentationScope(*data["scope"]),

@@ -18,14 +18,11 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ._asgi import answer_other
-from ._instrument import core_of
-from ._live_history import History
+from .._shared import answer_non_http, check_pool
+from .history import History
 
 if TYPE_CHECKING:
-    from .._api.executor import Executor
-    from .._api.pool import Pool
-    from .._engine.core import Core
+    from ... import Executor, Pool
 
 
 class _Response(NamedTuple):
@@ -70,16 +67,16 @@ def _is_past_the_mount(scope: Any) -> bool:
 class LiveApp:
     """What `live_app` returns."""
 
-    def __init__(self, pools: list[Core]) -> None:
-        self._histories = [History(pool) for pool in pools]
+    def __init__(self, pools: list[Pool | Executor]) -> None:
+        self._histories = [History() for _ in pools]
         self._made = time.time_ns()
         # An application factory may make many apps around one long-lived pool.
-        for history in self._histories:
-            weakref.finalize(self, history.close)
+        for pool, history in zip(pools, self._histories, strict=True):
+            weakref.finalize(self, pool.attach(history))
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
-            await answer_other(scope, receive, send)
+            await answer_non_http(scope, receive, send)
             return
         response = self._answer(scope)
         body = response.body.encode()
@@ -135,4 +132,6 @@ def live_app(*pools: Pool | Executor) -> LiveApp:
     """
     if not pools:
         raise TypeError("live_app needs at least one Pool or Executor")
-    return LiveApp(list(dict.fromkeys(map(core_of, pools))))
+    for pool in pools:
+        check_pool(pool)
+    return LiveApp(list(dict.fromkeys(pools)))

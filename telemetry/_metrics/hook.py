@@ -1,22 +1,19 @@
 """Counts one pool's events into Prometheus metrics."""
 
-from __future__ import annotations
-
+import time
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import defaultdict
+from math import inf
 from typing import get_args
 
-from opentelemetry.trace import Span
 from prometheus_client import Histogram
 
-from .. import events
-from .._engine.core import Core
-from ._families import Families, lock
-from ._gauges import set_gauges
+from ... import events
+from ...hooks import Hook, PoolView
+from .._shared import MAX_TASK_NAMES, OTHER, Shared
+from .families import Families, lock
 
-MAX_TASK_LABELS = 100
-OTHER = "other"
-
+_STATES = ("starting", "idle", "busy", "restarting", "dead")
 _FAILURES = ("error", "timeout", "crash", "rejected")
 _SIGNALS = ("SIGKILL", "SIGSEGV", "SIGABRT", "other")
 _CRASHES = {
@@ -29,11 +26,8 @@ _CRASHES = {
 }
 
 
-class _Observations:
-    """A histogram's own cells, reached through its private attributes.
-
-    The public `observe` takes one value, and 2 µs a call.
-    """
+class _BulkHistogram:
+    """Adds many values through private attributes, since `observe` takes 2 µs for each."""
 
     def __init__(self, histogram: Histogram) -> None:
         self.observe = histogram.observe
@@ -52,42 +46,40 @@ class _Observations:
             start = end
 
 
-class Metrics:
+class Metrics(Hook):
     """Makes no series, and so no metric file, until the pool starts in this process."""
 
-    def __init__(
-        self,
-        pool: Core,
-        families: Families,
-        spans: dict[int, Span],
-        dropped: Counter[str],
-    ) -> None:
-        self.pool = pool
-        self._name = pool.name
-        self._families = families
-        self._spans = spans
-        self._plain: list[events.TaskFinished] = []
-        self._dropped = dropped
-        self._durations: dict[str, _Observations] = {}
-        self._counted = self._running_totals()
-        self._bound = False
-        self._subscriptions = [pool.bus.subscribe("pool:started", lambda _: self._bind())]
-        if pool.stats().state not in ("new", "closed"):
-            self._bind()
+    def __init__(self, families: Families, shared: Shared) -> None:
+        self._families, self._shared, self._spans = families, shared, shared.spans
+        self._successes: list[events.TaskFinished] = []  # Not counted until `flush`.
+        self._durations: dict[str, _BulkHistogram] = {}
 
-    def _bind(self) -> None:
-        """Series exist at zero from the start, or `increase()` would miss the first incident."""
-        families, name, on = self._families, self._name, self.pool.bus.subscribe
+    def attached(self, pool: PoolView) -> None:
+        self._pool, self._name = pool, pool.name
+        self._counted = self._running_totals()
+        pool.on("pool:started", lambda _: self._start())
+        if pool.stats().state not in ("new", "closed"):
+            self._start()
+
+    def detached(self) -> None:
         with lock:
-            if self._bound:
+            if self in self._families.hooks:
+                self.refresh()
+                self._families.hooks.remove(self)
+                self._set_gauges()
+
+    def _start(self) -> None:
+        """Series exist at zero from the start, or `increase()` would miss the first incident."""
+        families, name = self._families, self._name
+        with lock:
+            if self in families.hooks:
                 return
-            self._bound = True
             self._count = {
                 outcome: families.tasks.labels(name, outcome).inc
                 for outcome in get_args(events.Outcome)
             }
             self._add_cpu = families.cpu.labels(name).inc
-            self._wait = _Observations(families.wait.labels(name))
+            self._wait = _BulkHistogram(families.wait.labels(name))
             for reason in get_args(events.RejectReason):
                 families.rejections.labels(name, reason)
             for reason in get_args(events.ExitReason):
@@ -97,15 +89,11 @@ class Metrics:
                     families.crashes.labels(name, cause, signal)
             families.respawns.labels(name)
             families.startup.labels(name)
-            families.pools.add(self)
-        self._subscriptions += [
-            on("task:finished", self._finished),
-            on("worker:ready", self._worker_changed),
-            on("worker:respawned", self._worker_changed),
-            on("worker:crash", self._worker_changed),
-            on("worker:exit", self._worker_changed),
-            on("pool:closed", self._worker_changed),
-        ]
+            families.hooks.add(self)
+        self._pool.on("task:finished", self._finished)
+        self._pool.on("pool:closed", lambda _: self.refresh())
+        for change in "ready", "respawned", "crash", "exit":
+            self._pool.on(f"worker:{change}", self._worker_changed)
         self.refresh()
 
     def _finished(self, event: events.TaskFinished) -> None:
@@ -114,24 +102,21 @@ class Metrics:
             and event.task in self._durations
             and event.task_id not in self._spans
         ):
-            self._plain.append(event)
+            self._successes.append(event)
         else:
-            self._finished_otherwise(event)
+            self._count_one(event)
 
     def flush(self) -> None:
-        """Count the plain successes of a burst together, since each cell has a lock to take."""
-        if not self._plain:
+        """Count the successes of a burst together, since each update of a metric takes a lock."""
+        if not self._successes:
             return
         with lock:
-            burst = self._plain[:]
-            del self._plain[: len(burst)]
-            durations: dict[str, list[float]] = {}
+            burst = self._successes[:]
+            del self._successes[: len(burst)]
+            durations: defaultdict[str, list[float]] = defaultdict(list)
             waits, cpu = [], 0.0
             for event in burst:
-                if event.task in durations:
-                    durations[event.task].append(event.duration)
-                else:
-                    durations[event.task] = [event.duration]
+                durations[event.task].append(event.duration)
                 waits.append(event.wait)
                 cpu += event.cpu
             for task, values in durations.items():
@@ -141,11 +126,10 @@ class Metrics:
             if cpu:
                 self._add_cpu(cpu)
 
-    def _finished_otherwise(self, event: events.TaskFinished) -> None:
+    def _count_one(self, event: events.TaskFinished) -> None:
         exemplar = None
-        if (span := self._spans.get(event.task_id)) and (
-            ids := span.get_span_context()
-        ).trace_flags.sampled:
+        span = self._spans.get(event.task_id)
+        if span and (ids := span.get_span_context()).trace_flags.sampled:
             exemplar = {"trace_id": f"{ids.trace_id:032x}"}
         families, name, outcome = self._families, self._name, event.outcome
         task = self._label(event)
@@ -165,10 +149,10 @@ class Metrics:
     def _label(self, event: events.TaskFinished) -> str:
         task, seen = event.task, self._durations
         if task not in seen:
-            if not event.known or len(seen) - (OTHER in seen) >= MAX_TASK_LABELS:
+            if not event.known or len(seen) - (OTHER in seen) >= MAX_TASK_NAMES:
                 task = OTHER
             if task not in seen:
-                seen[task] = _Observations(self._families.duration.labels(self._name, task))
+                seen[task] = _BulkHistogram(self._families.duration.labels(self._name, task))
                 for outcome in _FAILURES:
                     self._families.failures.labels(self._name, task, outcome)
         return task
@@ -184,42 +168,47 @@ class Metrics:
         elif isinstance(event, events.WorkerCrash):
             signal = event.signal if event.signal in _SIGNALS else event.signal and "other"
             families.crashes.labels(name, event.cause, signal or "none").inc()
-        else:
-            self.refresh()
 
     def _running_totals(self) -> dict[str, int]:
-        bus, dropped = self.pool.bus, self._dropped
-        return {
-            "errors": bus.errors,
-            "events": bus.dropped,
-            "spans": dropped["spans"],
-            "logs": dropped["logs"],
-        }
+        stats = self._pool.stats()
+        totals = {"errors": stats.listener_errors, "events": stats.dropped_events}
+        return totals | self._shared.dropped
 
     def refresh(self) -> None:
         """Gauges are set a few times a second and at each scrape, not with each task."""
         families, name = self._families, self._name
         with lock:
-            if self not in families.pools:
+            if self not in families.hooks:
                 return
             self.flush()
             counted, self._counted = self._counted, self._running_totals()
-            for kind, total in self._counted.items():
-                labels = (name,) if kind == "errors" else (name, kind)
-                counter = families.listener_errors if kind == "errors" else families.dropped
-                counter.labels(*labels).inc(total - counted[kind])
+            added = {kind: total - counted[kind] for kind, total in self._counted.items()}
+            families.listener_errors.labels(name).inc(added.pop("errors"))
+            for kind, count in added.items():
+                families.dropped.labels(name, kind).inc(count)
             self._set_gauges()
 
-    def _set_gauges(self) -> None:
-        # Pools that share a name share their series, so their gauges are combined.
-        namesakes = [other.pool for other in self._families.pools if other._name == self._name]
-        set_gauges(self._families, self._name, namesakes)
+    tick = refresh
 
-    def close(self) -> None:
-        for unsubscribe in self._subscriptions:
-            unsubscribe()
-        with lock:
-            if self._bound:
-                self.refresh()
-                self._families.pools.discard(self)
-                self._set_gauges()
+    def _set_gauges(self) -> None:
+        """Pools with the same name share their series, so their gauges are combined."""
+        families, name, now = self._families, self._name, time.time()
+        pools = {hook._pool: hook._pool.stats() for hook in families.hooks if hook._name == name}
+        pools = {pool: s for pool, s in pools.items() if s.state not in ("new", "closed")}
+        stats = pools.values()
+        workers = [worker for s in stats for worker in s.workers]
+        for state in _STATES:
+            families.workers.labels(name, state).set(sum(w.state == state for w in workers))
+        filled = [min(s.backlog / s.max_queue, 1) for s in stats if s.max_queue]
+        starts = [now - task.running_for for worker in workers for task in worker.tasks]
+        for gauge, value in (
+            (families.target, sum(s.target for s in stats)),
+            (families.depth, sum(s.queued for s in stats)),
+            (families.capacity, sum(inf if s.max_queue is None else s.max_queue for s in stats)),
+            (families.utilization, max(filled, default=0)),
+            (families.memory, max((n for pool in pools for n in pool.worker_memory()), default=0)),
+            (families.memory_limit, min((s.memory_limit or inf for s in stats), default=inf)),
+            (families.shared, sum(s.shared_memory for s in stats)),
+            (families.oldest, min(starts, default=inf)),
+        ):
+            gauge.labels(name).set(value)

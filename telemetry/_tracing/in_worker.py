@@ -1,7 +1,5 @@
 """In a worker, makes the task's span current, and sends the spans that it opens to the parent."""
 
-from __future__ import annotations
-
 import os
 import threading
 from typing import Any
@@ -12,9 +10,8 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
-from .._in_worker import current_job
-from ._in_worker import send
-from ._span_transfer import Ids, from_ids, has_no_processor, limits_of, to_data, to_ids
+from ...hooks import WorkerView
+from .span_transfer import Ids, from_ids, has_no_processor, limits_of, to_data, to_ids
 
 # For each task. A batch processor's queue is bounded, so more would push out other tasks' spans.
 MAX_SPANS = 1000
@@ -36,37 +33,36 @@ class _SystemIds(IdGenerator):
 
 
 class _Forwarder(SpanProcessor):
+    def __init__(self, worker: WorkerView) -> None:
+        self._worker = worker
+
     def on_end(self, span: ReadableSpan) -> None:
         count = 0
-        if job := current_job():
-            count = vars(job)["spans"] = vars(job).get("spans", 0) + 1
-        send("spans", to_data(span) if count <= MAX_SPANS else None)
+        if (data := self._worker.task_data()) is not None:
+            count = data["spans"] = data.get("spans", 0) + 1
+        self._worker.send(to_data(span) if count <= MAX_SPANS else None)
 
 
-def _ensure_provider() -> None:
+def _ensure_provider(worker: WorkerView) -> None:
     """At the first traced task, so that the module and initializer could set their own."""
     global _has_provider, _limits
     with _lock:
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             sampler = ParentBased(ALWAYS_ON)
             trace.set_tracer_provider(TracerProvider(sampler, Resource.get_empty(), False))
-        # That is ours, or one that OTEL_PYTHON_TRACER_PROVIDER has made.
+        # This is the provider set above, or one that OTEL_PYTHON_TRACER_PROVIDER has made.
         provider = trace.get_tracer_provider()
         if isinstance(provider, TracerProvider) and has_no_processor(provider):
             provider.id_generator = _SystemIds()  # type: ignore[assignment]
-            provider.add_span_processor(_Forwarder())
+            provider.add_span_processor(_Forwarder(worker))
             _limits = limits_of(provider)
         _has_provider = True
 
 
 class Scope:
-    def __init__(
-        self,
-        carried: tuple[int, int, int, str, dict[str, str]],
-        limits: dict[str, int | None] | None,
-    ) -> None:
+    def __init__(self, carried: Any, limits: dict[str, Any] | None, worker: WorkerView) -> None:
         if not _has_provider:
-            _ensure_provider()
+            _ensure_provider(worker)
         _limits.update(limits or ())
         self._context = trace.set_span_in_context(
             trace.NonRecordingSpan(from_ids(carried[:4])), _EMPTY

@@ -1,7 +1,5 @@
 """Serves metrics over ASGI, WSGI or a thread, summed over all server processes."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,8 +10,8 @@ import prometheus_client
 import psutil
 from prometheus_client import REGISTRY, CollectorRegistry, multiprocess
 
-from ._asgi import answer_other
-from ._families import refresh_all, shared_folder
+from .._shared import answer_non_http
+from .families import refresh_all, shared_folder
 
 _KINDS = ("counter", "gauge", "histogram", "summary")
 
@@ -47,7 +45,7 @@ def _is_written(file: Path) -> bool:
     """A new file is empty for a moment, which an older prometheus-client cannot read."""
     try:
         return file.stat().st_size > 0
-    except FileNotFoundError:  # Another scrape has swept it.
+    except FileNotFoundError:  # Another scrape has removed it.
         return False
 
 
@@ -58,7 +56,7 @@ def _is_alive(pid: int) -> bool:
         return False
 
 
-def _source(registry: CollectorRegistry | None) -> CollectorRegistry:
+def _to_serve(registry: CollectorRegistry | None) -> CollectorRegistry:
     if folder := shared_folder():
         return _AllProcesses(folder)
     return REGISTRY if registry is None else registry
@@ -74,17 +72,17 @@ class MetricsApp:
         if scope["type"] == "http":
             await self._app(scope, receive, send)
         else:
-            await answer_other(scope, receive, send)
+            await answer_non_http(scope, receive, send)
 
 
 def metrics_app(registry: CollectorRegistry | None = None) -> MetricsApp:
     """An ASGI application for `/metrics`."""
-    return MetricsApp(_source(registry))
+    return MetricsApp(_to_serve(registry))
 
 
 def metrics_wsgi_app(registry: CollectorRegistry | None = None) -> Callable[..., Iterable[bytes]]:
     """A WSGI application for `/metrics`."""
-    app: Callable[..., Iterable[bytes]] = prometheus_client.make_wsgi_app(_source(registry))
+    app: Callable[..., Iterable[bytes]] = prometheus_client.make_wsgi_app(_to_serve(registry))
     return app
 
 
@@ -106,5 +104,5 @@ def serve_metrics(
     port: int, host: str = "127.0.0.1", *, registry: CollectorRegistry | None = None
 ) -> MetricsServer:
     """Serve metrics from a daemon thread, for bots and scripts. Port 0 picks a free one."""
-    server, thread = prometheus_client.start_http_server(port, host, _source(registry))
+    server, thread = prometheus_client.start_http_server(port, host, _to_serve(registry))
     return MetricsServer(server, thread.join)

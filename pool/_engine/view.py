@@ -1,0 +1,79 @@
+"""A pool as seen from outside: its `stats()`, and the `hooks.PoolView` of each attached hook."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .._stats import PoolStats
+from .._timing import NEVER
+from ..hooks import Hook
+from .core import Core
+from .observer import Observer
+
+
+def full_stats(core: Core) -> PoolStats:
+    """The scheduler's counts, with the pool's limits, its shared memory and the bus's counts."""
+    rules, driver, shared = core.config.rules, core.driver, 0
+    if driver and not (driver.ended or driver.forked):
+        shared = driver.transfers.segments.nbytes
+        shared += sum(connection.shared_bytes for connection in list(driver.connections.values()))
+    return replace(
+        core.stats(),
+        concurrency=rules.concurrency,
+        max_queue=None if rules.max_queue == NEVER else int(rules.max_queue),
+        memory_limit=core.config.spec.memory_limit,
+        shared_memory=shared,
+        listener_errors=core.bus.errors,
+        dropped_events=core.bus.dropped,
+    )
+
+
+class View:
+    def __init__(self, core: Core, hook: Hook) -> None:
+        if not isinstance(hook, Hook):
+            raise TypeError(f"attach takes an instance of glasspool.hooks.Hook, not {hook!r}")
+        self.name, self._core = core.name, core
+        self._observer = core.observer = core.observer or Observer(core.bus)
+        self._unsubscribes: list[Callable[[], None]] = []
+        module = hook.worker_module
+        if any(h is hook or (module and h.worker_module == module) for h in self._observer.hooks):
+            raise ValueError(f"Pool {self.name!r} already has this hook, or its worker_module")
+        hook.attached(self)
+        self._hook: Hook | None = hook
+        self._observer.change(add=hook)
+
+    def detach(self) -> None:
+        hook, self._hook = self._hook, None
+        if hook is not None:
+            self._observer.change(remove=hook)
+            for unsubscribe in self._unsubscribes:
+                unsubscribe()
+            hook.detached()
+
+    def stats(self) -> PoolStats:
+        return full_stats(self._core)
+
+    def on(self, name: str, listener: Callable[[Any], object]) -> None:
+        self._unsubscribes.append(self._core.bus.subscribe(name, listener))
+
+    def queued(self) -> int:
+        driver = self._core.driver
+        return driver.scheduler.queue.count if driver and not driver.ended else 0
+
+    def worker_memory(self) -> list[int]:
+        driver = self._core.driver
+        connections = list(driver.connections.values()) if driver and not driver.forked else []
+        # Another thread can meet a worker that is still being launched, and so has no link.
+        return [each.link.memory() for each in connections if hasattr(each, "link")]
+
+    def request_stack(self, task_id: int, callback: Callable[[str | None], object]) -> None:
+        if (driver := self._core.current()) is None:
+            callback(None)
+            return
+
+        async def ask() -> None:
+            running_it = [c for c in driver.connections.values() if task_id in c.slot.tasks]
+            stacks = next(iter((await driver.stacks.by_task(running_it)).values()), {})
+            self._observer.guard(callback, stacks.get(task_id))
+
+        driver.loop.spawn(ask)

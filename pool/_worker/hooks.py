@@ -1,0 +1,60 @@
+"""Runs the worker modules of the pool's hooks. Imported only if a hook has one."""
+
+from __future__ import annotations
+
+from .._in_worker import current_job, process
+from .._platform.import_hooks import after_import
+from .._transport import wire
+from .._transport.codec import dumps, loads
+from .loader import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .control import Control
+
+
+class View:
+    """The `hooks.WorkerView` of one module."""
+
+    after_import = staticmethod(after_import)
+
+    def __init__(self, module: str, control: Control) -> None:
+        self._module, self._control = module, control
+
+    def send(self, record: object) -> None:
+        if process.is_worker:  # A process that a task forks must not write to the pool.
+            task, body = current_job(), dumps((self._module, record), 5)
+            self._control.send_off_clock(wire.RECORD, task.id if task else 0, body)
+
+    def task_data(self) -> dict[str, Any] | None:
+        task = current_job()
+        return vars(task).setdefault(f"hook {self._module}", {}) if task else None
+
+
+class WorkerHooks:
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._modules: dict[str, Any] = {}
+
+    def configure(self, settings: dict[str, bytes | None]) -> None:
+        for name, pickled in settings.items():
+            if pickled or name in self._modules:
+                module = self._modules[name] = import_module(name, False)
+                module.configure(pickled and loads(pickled), View(name, self._control))
+
+    def scope(self, contexts: dict[str, object]) -> Any:
+        """Enters each module's scope, and returns a context manager that leaves them."""
+        from contextlib import ExitStack
+
+        with ExitStack() as stack:
+            for name, context in contexts.items():
+                # A hook that was detached while the task waited is unknown to a new worker.
+                if scope := getattr(self._modules.get(name), "scope", None):
+                    stack.enter_context(scope(context))
+            return stack.pop_all()
+
+    def close(self) -> None:
+        for module in self._modules.values():
+            getattr(module, "close", bool)()

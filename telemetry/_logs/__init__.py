@@ -1,0 +1,16 @@
+"""Logs. This is the hook's worker module, and it loads the rest only once `logging` is in use."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...hooks import WorkerView
+
+
+def configure(levels: tuple[int, dict[str, int]] | None, worker: WorkerView) -> None:
+    def start(_: object) -> None:
+        from .in_worker import forward
+
+        forward(levels, worker)
+
+    worker.after_import("logging", start)
