@@ -45,18 +45,18 @@ context_task: ContextVar[RunningTask | None] = ContextVar("glasspool_task", defa
 loading: ContextVar[bool] = ContextVar("glasspool_loading", default=False)
 
 
-def current_job() -> RunningTask | None:
+def current_task() -> RunningTask | None:
     return process.only_task or context_task.get()
 
 
 def note_arguments_loaded() -> None:
     """Unpickled between a call's arguments and its callable, so an error can say which failed."""
-    if task := current_job():
+    if task := current_task():
         task.part = "callable"
 
 
 def refuse_while_loading() -> None:
-    task = current_job()
+    task = current_task()
     if loading.get() or (task is not None and task.loading):
         raise RuntimeError(
             "A pool was started while a worker was importing a module, so each worker would "
@@ -95,7 +95,7 @@ def _origin(fn: object) -> str:
 
 def cancelled() -> bool:
     """Whether this task was cancelled or has timed out. Always false outside a worker."""
-    task = current_job()
+    task = current_task()
     return task is not None and task.cancelled
 
 

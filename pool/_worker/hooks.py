@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._in_worker import current_job, process
+from .._in_worker import current_task, process
 from .._platform.import_hooks import after_import
 from .._transport import wire
 from .._transport.codec import dumps, loads
@@ -25,11 +25,11 @@ class View:
 
     def send(self, record: object) -> None:
         if process.is_worker:  # A process that a task forks must not write to the pool.
-            task, body = current_job(), dumps((self._module, record), 5)
+            task, body = current_task(), dumps((self._module, record), 5)
             self._control.send_off_clock(wire.RECORD, task.id if task else 0, body)
 
     def task_data(self) -> dict[str, Any] | None:
-        task = current_job()
+        task = current_task()
         return vars(task).setdefault(f"hook {self._module}", {}) if task else None
 
 

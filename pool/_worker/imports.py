@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 
-from .._in_worker import current_job, process
+from .._in_worker import current_task, process
 from .._platform.import_hooks import spec_with_callbacks
 
 TYPE_CHECKING = False
@@ -25,7 +25,7 @@ def share_imports_between_threads(watch: ImportWatch) -> None:
     find_and_load, lock_of = bootstrap._find_and_load, bootstrap._get_module_lock
 
     def find_and_load_in_order(name: str, *args: Any, **keywords: Any) -> Any:
-        task = current_job()
+        task = current_task()
         # Not in a thread that a package starts, which the package may be waiting for.
         if "." in name and task is not None and task.thread == get_ident():
             __import__(name.rpartition(".")[0])
@@ -49,6 +49,6 @@ class ImportWatch:
         return spec_with_callbacks(name, path)
 
     def pause_loading_task(self) -> None:
-        task = current_job()
+        task = current_task()
         if task is not None and task.loading and task.thread == get_ident() and process.is_worker:
             self._control.pause(task)

@@ -62,7 +62,7 @@ class Worker:
         if isinstance(state, CoroutineType):
             state = self._runner.event_loop().wait(state, RunningTask())
         elif isinstance(state, GeneratorType | AsyncGeneratorType):
-            self._finalizer = iter(self._runner.iterate(state, RunningTask()))
+            self._finalizer = self._runner.iterate(state, RunningTask())
             state = next(self._finalizer, None)
         process.state = state
 

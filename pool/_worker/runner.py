@@ -9,7 +9,7 @@ from time import monotonic, process_time
 from types import CoroutineType
 
 from .._errors import SerializationError, UnknownTaskError
-from .._in_worker import RunningTask, check_cancelled, context_task, current_job, process
+from .._in_worker import RunningTask, check_cancelled, context_task, current_task, process
 from .._transport import codec, wire
 from .._transport.codec import LARGE, Payload, size_of
 from .clock import clock
@@ -176,7 +176,7 @@ class Runner:
     def event_loop(self) -> EventLoop:
         if self._loop is None:
             # Importing asyncio is the runtime's cost, not run time of the first async task.
-            if task := current_job():
+            if task := current_task():
                 elapsed = clock.run_time(task)
                 self._control.pause(task)
             from .coroutines import EventLoop

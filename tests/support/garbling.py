@@ -4,7 +4,7 @@ import gc
 import os
 import time
 
-from glasspool._in_worker import current_job
+from glasspool._in_worker import current_task
 from glasspool._transport.endpoint import IN_SEGMENT, _describe
 from glasspool._transport.wire import _HEADER, _MASK, frame
 from glasspool._worker.channel import Channel
@@ -36,7 +36,7 @@ def write_and_hang(data):
 
 def answer(kind, body=b"", route=0):
     """Sends this frame in place of the real answer."""
-    channel, data = _channel(), frame(kind, current_job().id, body, route)
+    channel, data = _channel(), frame(kind, current_task().id, body, route)
 
     def instead(_):
         del channel._write
