@@ -13,7 +13,6 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import islice
 from time import monotonic
-from types import TracebackType
 from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from .._arguments import DEFAULT, Timeout, whole
@@ -164,17 +163,11 @@ class Executor(PoolBase, concurrent.futures.Executor):
     @overload
     def run(self, fn: str, /, *args: Any, timeout: Timeout = ..., priority: int = ...) -> Any: ...
     def run(  # type: ignore[misc]  # mypy cannot match *Ts to *args: Any.
-        self,
-        fn: Any,
-        /,
-        *args: Any,
-        timeout: Timeout = DEFAULT,
-        priority: int = 0,
-        **keywords: Any,
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, priority: int = 0, **unknown: Any
     ) -> Any:
         """As `Pool.run`, but blocking. If the wait is interrupted, the task is cancelled."""
-        if keywords:
-            raise messages.unexpected_keywords("run", keywords)
+        if unknown:
+            raise messages.unexpected_keywords("run", unknown)
         call = self._call(fn, args, timeout)
         call.priority = whole("priority", priority)
         thread = call.future._thread
@@ -209,14 +202,14 @@ class Executor(PoolBase, concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
-        **keywords: Any,
+        **unknown: Any,
     ) -> Iterator[Any]:
         """As in `ProcessPoolExecutor`: `timeout` is for all the results, counted from now.
 
         Everything is submitted at once, unless `buffersize` bounds the chunks not yet read.
         """
-        if keywords:
-            raise messages.unexpected_keywords("map", keywords)
+        if unknown:
+            raise messages.unexpected_keywords("map", unknown)
         chunksize = whole("chunksize", chunksize, 1)
         if buffersize is not None:
             buffersize = whole("buffersize", buffersize, 1)
@@ -306,12 +299,7 @@ class Executor(PoolBase, concurrent.futures.Executor):
             if wait:
                 thread.join()
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if isinstance(error, KeyboardInterrupt):
             self.kill_workers()
         else:

@@ -6,7 +6,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
-from types import TracebackType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -54,6 +53,14 @@ class _MapRaising(_MapOptions, total=False):
 
 class _MapAny(_MapOptions, total=False):
     return_exceptions: bool
+
+
+class _ImapRaising(_MapRaising, total=False):
+    ordered: bool
+
+
+class _ImapAny(_MapAny, total=False):
+    ordered: bool
 
 
 @public
@@ -226,39 +233,22 @@ class Pool(PoolBase):
 
     @overload
     def imap(
-        self,
-        fn: AsyncFunction[A, T],
-        items: Items[A],
-        *,
-        ordered: bool = ...,
-        **kw: Unpack[_MapRaising],
+        self, fn: AsyncFunction[A, T], items: Items[A], **options: Unpack[_ImapRaising]
     ) -> Results[T]: ...
     @overload
     def imap(
-        self,
-        fn: Callable[[A], T],
-        items: Items[A],
-        *,
-        ordered: bool = ...,
-        **kw: Unpack[_MapRaising],
+        self, fn: Callable[[A], T], items: Items[A], **options: Unpack[_ImapRaising]
     ) -> Results[T]: ...
     @overload
     def imap(
-        self,
-        fn: AsyncFunction[A, T],
-        items: Items[A],
-        *,
-        ordered: bool = ...,
-        **kw: Unpack[_MapAny],
+        self, fn: AsyncFunction[A, T], items: Items[A], **options: Unpack[_ImapAny]
     ) -> Results[T | Exception]: ...
     @overload
     def imap(
-        self, fn: Callable[[A], T], items: Items[A], *, ordered: bool = ..., **kw: Unpack[_MapAny]
+        self, fn: Callable[[A], T], items: Items[A], **options: Unpack[_ImapAny]
     ) -> Results[T | Exception]: ...
     @overload
-    def imap(
-        self, fn: str, items: Items[Any], *, ordered: bool = ..., **kw: Unpack[_MapAny]
-    ) -> Results[Any]: ...
+    def imap(self, fn: str, items: Items[Any], **options: Unpack[_ImapAny]) -> Results[Any]: ...
     def imap(
         self,
         fn: Any,
@@ -351,12 +341,7 @@ class Pool(PoolBase):
             raise
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if error is None or isinstance(error, Exception):
             await self.close()
         else:
