@@ -274,6 +274,7 @@ class Driver:
                             "cpu": call.cpu,
                             "worker": call.worker,
                             "pid": call.pid,
+                            "node": call.node,
                             "error": call.error,
                             "known": not call.by_name or self._is_known(call),
                         }
