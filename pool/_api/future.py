@@ -5,22 +5,18 @@ from __future__ import annotations
 import logging
 import threading
 from concurrent.futures import CancelledError, Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._engine.call import Call
+from .loop_thread import LoopThread, PostedCall
 
-if TYPE_CHECKING:
-    from .loop_thread import LoopThread
-
-# The loop's thread may be in a callback that waits for a lock which the canceller holds.
+# `cancel` gives up after this long, since a callback may be waiting for its caller's lock.
 _WITHDRAW_WAIT = 1.0
 
 _log = logging.getLogger("glasspool")
 
 
-class FutureCall(Call):
+class FutureCall(PostedCall):
     packing = False
-    withdrawn = False  # It will never start, and its future is or will be cancelled.
 
     def __init__(self, thread: LoopThread) -> None:
         super().__init__()
@@ -70,7 +66,7 @@ class CallFuture(Future[Any]):
         try:
             return super().result(timeout)
         finally:
-            del self  # A raised error's traceback leads back here.
+            del self  # Avoids a reference cycle through a raised error's traceback.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._refuse_to_deadlock(timeout)

@@ -14,16 +14,22 @@ from concurrent.futures import Future
 from contextvars import Context
 from typing import cast
 
+from .._engine.call import Call
 from .._loops.inbox import Inbox
 from .._loops.loop import Callback
 from .._platform import greenlets
-from .future import FutureCall
 from .pool import Pool
 
 # Taken from the inbox at a time, so that workers are served while a large batch is submitted.
-_SLICE = 256
+_MAX_PER_TURN = 256
 
 _running: set[LoopThread] = set()
+
+
+class PostedCall(Call):
+    """A call that another thread has made, and may take back."""
+
+    withdrawn = False  # It will never start, and its future is or will be cancelled.
 
 
 class LoopThread:
@@ -38,9 +44,9 @@ class LoopThread:
         self._ended = threading.Event()
         self._pool = pool
         self._is_serving = False
-        self._inbox: Inbox[FutureCall | Callback] = Inbox(self._schedule, self._drain)
+        self._inbox: Inbox[Call | Callback] = Inbox(self._schedule, self._drain)
         self.post = self._inbox.post
-        # Not a submitter's, or listeners and callbacks would see some request's variables.
+        # An empty context, so that listeners and callbacks see no request's variables.
         self._context = Context()
         self._loop = Context().run(greenlets.new_event_loop)
         self._stopping = asyncio.Event()
@@ -126,7 +132,7 @@ class LoopThread:
     def join(self) -> None:
         self.refuse_to_block()
         try:
-            # Before Python 3.13, a thread whose join is interrupted passes for ended.
+            # Before Python 3.13, a thread whose join is interrupted is wrongly marked as ended.
             self._ended.wait()
         except KeyboardInterrupt:
             self.stop(cancel_futures=True, destroy=True)
@@ -134,28 +140,28 @@ class LoopThread:
         if self._thread.is_alive():
             self._thread.join()
 
-    def withdraw_soon(self, calls: Sequence[FutureCall]) -> None:
+    def withdraw_soon(self, calls: Sequence[Call]) -> None:
         self.post(functools.partial(self.withdraw, calls))
 
-    def interrupt(self, call: FutureCall) -> None:
+    def interrupt(self, call: Call) -> None:
         """Cancel the task even if it is running."""
         self.post(lambda: self._driver.cancel_calls(call))
 
     # On the loop
 
-    def withdraw(self, calls: Sequence[FutureCall] | None) -> None:
+    def withdraw(self, calls: Sequence[Call] | None) -> None:
         """Cancel those of the calls, or of all calls, that have not started."""
-        for call in cast(list[FutureCall], self._driver.withdraw(calls)):
+        for call in cast(list[PostedCall], self._driver.withdraw(calls)):
             call.withdrawn = True
 
     def _drain(self) -> None:
         if not self._is_serving:
             return
         inbox, submit = self._inbox, self._driver.submit
-        count = min(len(inbox), _SLICE)
+        count = min(len(inbox), _MAX_PER_TURN)
         for _ in range(count):
             work = inbox.popleft()
-            if isinstance(work, FutureCall):
+            if isinstance(work, Call):
                 submit(work, count > 1)
             else:
                 work()
