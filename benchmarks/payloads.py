@@ -52,7 +52,7 @@ async def large():
     import numpy
 
     async with started() as pools:
-        rows = await _sizes(pools, [MIB], 7) + await _sizes(pools, [16 * MIB, 64 * MIB], 3)
+        rows = await _sizes(pools, [MIB], 7) + await _sizes(pools, [16 * MIB, 64 * MIB], 5)
         measures = each(pools, there_and_back, {"name": "photo", "data": _bytes(4 * MIB)})
         rows.append(await compare("bytes in a dict, 4 MiB", "ms", measures, 3))
         array = numpy.arange(32 * MIB // 8, dtype=float)

@@ -72,7 +72,7 @@ def table(rows):
 
 def _fill(page, marker, content):
     block = re.compile(f"(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    text, found = block.subn(lambda _: f"{content}\n", page.read_text())
+    text, found = block.subn(lambda _: f"{content}\n", page.read_text(), count=1)
     if not found:
         raise SystemExit(f"{page} has no <!-- {marker} --> block to fill")
     page.write_text(text)

@@ -46,7 +46,7 @@ async def service():
         }
         for server in servers.values():
             await server.listening()
-        samples = await take_turns(each(servers, _load, rounds), 5)
+        samples = await take_turns(each(servers, _load, rounds), 7)
     rates = {name: [rate for rate, _ in turns] for name, turns in samples.items()}
     p99s = {name: [p99 for _, p99 in turns] for name, turns in samples.items()}
     return printed(
