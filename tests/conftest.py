@@ -4,6 +4,7 @@ import os
 import pytest
 
 from glasspool import Pool
+from glasspool._timing import Timing
 from support.leaks import no_leaks_from
 
 STDERR = pytest.StashKey()
@@ -36,12 +37,19 @@ def launcher():
 
 
 @pytest.fixture
-async def make_pool(launcher):
+def timing():
+    """The intervals and thresholds of the test's pools. A test may change them at any time."""
+    return Timing()
+
+
+@pytest.fixture
+async def make_pool(launcher, timing):
     """Makes pools of one worker unless told otherwise, and checks that they leave nothing."""
     pools = []
 
     def make(module=None, **options):
         pools.append(Pool(module, **{"size": 1, "launcher": launcher, **options}))
+        pools[-1]._core.timing = timing
         return pools[-1]
 
     with no_leaks_from(launcher):

@@ -27,7 +27,7 @@ from .._engine.call import Call, next_id
 from .._errors import PoolClosedError
 from .._loops.loop import Callback, Waiter, nothing, wake
 from .._scheduling import messages
-from .._scheduling.scheduler import AHEAD_TASKS, AHEAD_WORK
+from .._scheduling.records import SMALL
 from .._scripts.frozen import may_reuse_items
 from .._transport import wire
 from .base import PoolBase
@@ -238,11 +238,11 @@ class Batch:
         """A chunk for each lane, and more as far as chunks have proved to be tiny."""
         if self._exhausted or self._failed:
             return 0
-        rules = self._core.config.rules
+        rules, timing = self._core.config.rules, self._core.timing
         lanes = rules.size * rules.concurrency
         window = lanes + 1
-        if self._estimate < AHEAD_WORK:
-            depth = min(int(2 * AHEAD_WORK / (self._estimate + 1e-6)), AHEAD_TASKS)
+        if self._estimate < timing.ahead_work:
+            depth = min(int(2 * timing.ahead_work / (self._estimate + 1e-6)), timing.ahead_tasks)
             window += min(lanes * depth, self._chunks_finished)
         room = window - len(self._running)
         return min(room, _UNREAD_WINDOWS * window - len(self._unread)) if self._lazy else room
@@ -343,9 +343,9 @@ class Batch:
         if self._stopped:
             return
         chunk, model = _Chunk(), self._model
-        chunk.batch, chunk.work, chunk.globals = self, self._work, model.globals
+        chunk.batch, chunk.estimate_key, chunk.globals = self, self._work, model.globals
         chunk.fn, chunk.name, chunk.timeout = model.fn, model.name, model.timeout
-        chunk.by_name, chunk.exempt, chunk.size = model.by_name, True, len(items)
+        chunk.by_name, chunk.in_batch, chunk.size = model.by_name, True, len(items)
         if self._chunksize == 1:
             chunk.args = items
         else:
@@ -364,7 +364,9 @@ class Batch:
             return
         self._chunks_finished += 1
         # Large items count as slow, so that few are held in memory.
-        self._estimate += 0.2 * ((1.0 if chunk.bulky else chunk.duration) - self._estimate)
+        self._estimate += 0.2 * (
+            (chunk.duration if chunk.packed_size is SMALL else 1.0) - self._estimate
+        )
         if not self._ordered:
             self._unread.append(chunk)
         if chunk.outcome == "ok" or not self._is_fatal(chunk):

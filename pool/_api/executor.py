@@ -257,8 +257,8 @@ class Executor(PoolBase, concurrent.futures.Executor):
         self, fn: Any, chunksize: int, shared: Globals, rows: list[tuple[Any, ...]]
     ) -> FutureCall:
         call = self._call(fn, (rows, True, False))
-        call.kind, call.exempt, call.globals = wire.CHUNK, True, shared
-        call.work = chunk_work(call.name, chunksize)
+        call.kind, call.in_batch, call.globals = wire.CHUNK, True, shared
+        call.estimate_key = chunk_work(call.name, chunksize)
         self._submit(call)
         return call
 

@@ -91,7 +91,7 @@ class Stream(Call):
                 if self._freed >= wire.STREAM_WINDOW / 2:
                     driver.stream_was_read(self, credit=self._freed)
                     self._freed = 0.0
-                elif self.still is not None:
+                elif self.stuck_since is not None:
                     driver.stream_was_read(self, credit=0.0)
                 if item.size < LARGE or driver.ended:
                     outcome, value = item.load_result()

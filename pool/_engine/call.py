@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .._launch.local.inherited import working_directory
+from .._scheduling import messages
 from .._scheduling.records import Task
 from .._transport import wire
+from ..events import ErrorInfo
 
 if TYPE_CHECKING:
     from .._loops.loop import Waiter
-    from .._transport.codec import Payload
-    from .connection import Message
+    from .._transport.codec import Payload, ReceivedPayload
 
 next_id = itertools.count(1).__next__
 
@@ -21,6 +22,7 @@ next_id = itertools.count(1).__next__
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Call(Task):
     kind: int = wire.CALL
+    by_name: bool = False  # Whether `fn` is a registered name.
     fn: Any = None
     args: Any = None
     context: object = None
@@ -28,6 +30,8 @@ class Call(Task):
     needs: Any = None  # What its worker must have of the script. Set when it is packed.
     packed: bytes | Payload | None = None
     waiter: Waiter | None = None
+    cpu: float = 0.0
+    error: ErrorInfo | None = None  # As the worker described it.
     delivered: bool = False
     directory: bytes | None = field(default_factory=working_directory)  # The caller's.
 
@@ -38,8 +42,13 @@ class Call(Task):
     def is_awaited(self) -> bool:
         return self.waiter is not None and not self.waiter.done()
 
-    def add_item(self, item: Message, cost: float) -> None:
+    def add_item(self, item: ReceivedPayload, cost: float) -> None:
         raise wire.WireError("an item for a task that is no stream")
+
+    def describe_error(self) -> ErrorInfo | None:
+        if self.error or self.outcome == "ok" or self.value is None:
+            return self.error
+        return messages.describe(self.value)
 
     def deliver(self) -> None:
         """The task has ended, and its `task:finished` has been published."""

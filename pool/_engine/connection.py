@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import os
 from collections import deque
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +16,8 @@ from .._errors import PoolError, SerializationError
 from .._launch.launcher import Link
 from .._pickling.exceptions import Report
 from .._pickling.stacks import format_stack
-from .._scheduling.records import Slot
+from .._scheduling.records import Slot, Task
+from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import LARGE, Payload, ReceivedPayload, dumps, loads
 from .._transport.endpoint import Endpoint
@@ -52,8 +54,8 @@ class Connection:
         self._directory: object = ...  # Not told yet.
         self._exit_report = ExitReport()
         self._needs_trim = False  # Whether the worker may be keeping memory for reuse.
-        self._broken = self._output_ended = False
-        self._heard = False  # Whether bytes have come since `stalled` was last asked.
+        self._broken = self._output_ended = self._gone = False
+        self._heard = False  # Whether bytes have come since `output_has_stalled`.
 
     @functools.cached_property
     def endpoint(self) -> Endpoint:
@@ -62,14 +64,50 @@ class Connection:
 
     # To the worker
 
-    def write(self, kind: int, body: bytes = b"") -> None:
-        self._frames.append(frame(kind, 0, body))
-        self._driver.unflushed[self] = None
-
     def control(self, kind: int, task_id: int = 0, credit: float = 0) -> None:
         self.link.control(frame(kind, task_id, credit=credit))
 
-    def send_payload(self, call: Call, payload: Payload) -> None:
+    def stop(self) -> None:
+        self._frames.append(frame(wire.STOP))
+        self._driver.unflushed[self] = None
+
+    def kill(self) -> None:
+        self.link.kill()
+
+    def dump(self) -> None:
+        self.link.dump()
+
+    def cancel(self, task: Task) -> None:
+        self.control(wire.CANCEL, task.id)
+
+    def probe(self, task: Task) -> None:
+        self.control(wire.PROBE, task.id)
+
+    def ping(self) -> None:
+        # Its time to start is over, so the worker takes the ticket and skips the frame.
+        self.send(Call(start_by=-NEVER, packed=b""))
+
+    def is_stopped(self) -> bool:
+        if not (self._driver._config.launcher.local and self.slot.pid and hasattr(os, "waitid")):
+            return False
+        try:
+            return (
+                os.waitid(os.P_PID, self.slot.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+                is not None
+            )
+        except OSError:
+            return False
+
+    def give_up(self) -> None:
+        self._driver.loop.call_soon(self.abandon)
+
+    def abandon(self) -> None:
+        if not self._gone:
+            self.link.abandon()
+            self.link = cast(Link, UnstartedLink())
+            self.exited(Death("signal", signal="SIGKILL"))
+
+    def _send_payload(self, call: Call, payload: Payload) -> None:
         self._note_payload()
         endpoint, transfers = self.endpoint, self._driver.transfers
         under_way = call.id in self._copying
@@ -89,7 +127,11 @@ class Connection:
             del self._copying[call.id]
             self.send(call, *sent)
 
-    def send(self, call: Call, body: bytes, route: int) -> None:
+    def send(self, call: Any, body: bytes | None = None, route: int = 0) -> None:
+        """Queue the task for the next `flush`. A `body` says where its payload has been put."""
+        if body is None and type(body := call.packed) is not bytes:
+            self._send_payload(call, call.packed)
+            return
         if call.needs is not None and (update := self._copies.update(call.needs)):
             self._frames.append(frame(wire.VARIABLES, 0, update))
         if call.directory != self._directory:
@@ -165,7 +207,7 @@ class Connection:
     # From the worker
 
     def spawned(self, pid: int, node: str | None = None) -> None:
-        self.slot.pid, self.slot.node = pid, node
+        self._scheduler.fleet.spawned(self.slot, pid, node)
 
     def received(self, data: bytes) -> None:
         if self._broken:
@@ -223,12 +265,12 @@ class Connection:
                 _log.exception("The pool could not end the task either")
             scheduler.finish(call, "error", failure, now)
         # The pool no longer knows what this worker is doing.
-        scheduler.condemn(slot, Death("killed", signal="SIGKILL", detail=detail), now)
+        scheduler.kill_faulty(slot, Death("killed", signal="SIGKILL", detail=detail), now)
 
     def output_ended(self) -> None:
         self._output_ended = True
 
-    def stalled(self) -> bool:
+    def output_has_stalled(self) -> bool:
         """Whether the worker's output has ended, or has stood in mid-frame since the last call."""
         heard, self._heard = self._heard, False
         return not self._broken and (self._output_ended or (self._decoder.mid_frame and not heard))
@@ -237,7 +279,7 @@ class Connection:
         self._broken = True
         detail = f"it sent garbled data ({how}); did a task write to the pool's pipe?"
         fault = Death("killed", signal="SIGKILL", detail=detail)
-        self._scheduler.condemn(self.slot, fault, monotonic())
+        self._scheduler.kill_faulty(self.slot, fault, monotonic())
 
     def _handle(self, fields: wire.Frame, now: float) -> None:
         kind, route, task_id, ended, duration, cpu, credit, body = fields
@@ -252,9 +294,7 @@ class Connection:
             outcome, value = result.load_result() if here else (None, None)
             self._scheduler.done(slot, call, outcome, value, ended, duration, now)
             if call.outcome is None:
-                driver.transfers.copy(
-                    result.load_result, functools.partial(self._loaded, call), threaded=True
-                )
+                driver.transfers.copy(result.load_result, functools.partial(self._loaded, call))
             else:
                 result.discard()
         elif kind == wire.ERROR:
@@ -304,10 +344,13 @@ class Connection:
         self._driver.settle()
 
     def displaced(self) -> None:
-        self._scheduler.fleet.displace(self.slot, monotonic())
+        self._scheduler.fleet.retire(self.slot, monotonic())
         self._driver.settle()
 
     def exited(self, death: Death) -> None:
+        if self._gone:
+            return
+        self._gone = True
         self._exit_report.log(self._driver._core.name, self.slot.pid, death)
         self.endpoint.drop_mailboxes()
         if self._start_error:

@@ -102,7 +102,7 @@ class Core:
             return driver
 
     def prepare(self, call: C, fn: Any, args: Any, timeout: Timeout) -> C:
-        call.work = call.name = task_name(fn)
+        call.estimate_key = call.name = task_name(fn)
         call.fn = fn
         call.args = args
         call.globals = globals_of(fn)
@@ -127,9 +127,3 @@ class Core:
         if driver is None or driver.ended or driver.forked:
             return snapshot("closed" if self.closed else "new", self.size, self.totals, None)
         return snapshot(driver.state, self.size, self.totals, driver.scheduler)
-
-    def node_of(self, worker: int | None) -> str | None:
-        """Where a slot's latest worker ran, if not on this machine."""
-        if self.driver is None or worker is None:
-            return None
-        return next((s.node for s in self.driver.scheduler.fleet.slots if s.index == worker), None)

@@ -7,12 +7,10 @@ the scheduler is followed by `settle`, which only the engine calls.
 from __future__ import annotations
 
 import asyncio
-import functools
 import logging
 import multiprocessing
-import os
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,12 +27,13 @@ from .._launch.local.process import over_memory_limit
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
 from .._scheduling import messages
-from .._scheduling.records import Outbox, Slot, Task
+from .._scheduling.fleet import Fleet
+from .._scheduling.records import SMALL, Outbox, Size, Slot, Task
 from .._scheduling.scheduler import Scheduler
 from .._stats import PoolState
 from .._timing import NEVER
 from .._transport import wire
-from .._transport.codec import LARGE, Payload, dumps, loads, size_of
+from .._transport.codec import LARGE, dumps, loads, size_of
 from . import output
 from .call import Call
 from .connection import Connection, UnstartedLink
@@ -60,8 +59,9 @@ class Driver:
         self._config = config = core.config
         self._bus = core.bus
         self._outbox = Outbox(self._bus.wanted)
-        self.scheduler = Scheduler(config.rules, self, self._outbox, core.totals, core.timing)
-        self.transfers = Transfers(config.rules.size, loop, self.settle)
+        fleet = Fleet(config.rules, core.timing, self._outbox, core.totals, self._launch)
+        self.scheduler = Scheduler(fleet, self._pack)
+        self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
         self.packing = Packing(config, core.caller or Caller())
         spec = self.packing.spec
         self._spec = pin_inherited(spec) if config.launcher.local else spec
@@ -91,7 +91,7 @@ class Driver:
         fleet = self.scheduler.fleet
         if self.closing:
             return "closed" if self.ended else "closing"
-        return "running" if fleet.awaited.issubset(fleet.dead) else "starting"
+        return "running" if fleet.never_ready.issubset(fleet.dead) else "starting"
 
     async def changed(self, at_most: float = NEVER) -> None:
         """Wait until a worker is ready or gone, or the run is closing or over."""
@@ -125,9 +125,9 @@ class Driver:
         while True:
             if self.closing:
                 raise messages.closed(rules.name, "was closed before it was ready")
-            if fleet.hopeless or not fleet.awaited.isdisjoint(fleet.dead):
+            if fleet.cannot_start or not fleet.never_ready.isdisjoint(fleet.dead):
                 raise messages.cannot_start(rules, fleet.last_failure)
-            if not fleet.awaited and (fleet.has_a_ready_worker or not fleet.target):
+            if not fleet.never_ready and (fleet.has_a_ready_worker or not fleet.target):
                 return
             await self.changed()
 
@@ -144,7 +144,7 @@ class Driver:
         if not call.id:  # An `Executor` has no cancel scope, and identifies in its caller's thread.
             self._core.identify(call)
             # A batch checks its cancel scope once, and not for each chunk.
-            cancelled = not call.exempt and anyio.current_effective_deadline() == -NEVER
+            cancelled = not call.in_batch and anyio.current_effective_deadline() == -NEVER
         self.scheduler.submit(call, monotonic(), cancelled)
         if not burst:
             self.settle()
@@ -173,7 +173,7 @@ class Driver:
         return [call for call in newest_first if self.scheduler.withdraw(call, monotonic())]
 
     def load_in_thread(self, load: Callable[[], Any], then: Callable[[Any], None]) -> None:
-        self.transfers.copy(load, then, threaded=True)
+        self.transfers.copy(load, then)
         self.settle()
 
     def stream_was_read(self, call: Call, credit: float) -> None:
@@ -213,16 +213,10 @@ class Driver:
         self.closing = True
         self.scheduler.destroy(monotonic())
         for connection in list(self.connections.values()):
-            self._abandon_worker(connection)
+            connection.abandon()
         self.transfers.abandon()
         self.settle()
         self._bus.cancel_listeners()
-
-    def _abandon_worker(self, connection: Connection) -> None:
-        if self.connections.get(connection.slot) is connection:
-            connection.link.abandon()
-            connection.link = cast(Link, UnstartedLink())
-            connection.exited(Death("signal", signal="SIGKILL"))
 
     # After every input
 
@@ -251,7 +245,7 @@ class Driver:
             self._cancel_timer = self.loop.call_later(outbox.wake_at - monotonic(), self._tick)
         if not self._pulsing:
             self._pulsing = True
-            self._cancel_pulse = self.loop.call_later(self._core.timing.pulse, self._pulse)
+            self._cancel_pulse = self.loop.call_later(self._core.timing.check_interval, self._pulse)
 
     def _publish(self) -> None:
         items, bus, loop = self._outbox.items, self._bus, self.loop
@@ -275,7 +269,7 @@ class Driver:
                             "worker": call.worker,
                             "pid": call.pid,
                             "node": call.node,
-                            "error": call.error,
+                            "error": call.describe_error(),
                             "known": not call.by_name or self._is_known(call),
                         }
                         bus.publish(events.TaskFinished, fields, loop)
@@ -319,7 +313,7 @@ class Driver:
             return
         self._timer_at = NEVER
         if not self._attempt(self._act_on_deadlines):
-            self._outbox.wake_at = monotonic() + self._core.timing.pulse
+            self.scheduler.retry_tick(monotonic())
         self._attempt(self.settle)
 
     def _act_on_deadlines(self) -> None:
@@ -340,9 +334,11 @@ class Driver:
         if observer := self._core.observer:
             self._guard(observer.pulse)
         if not self.ended:
-            self._pulsing = self.scheduler.needs_pulse or self.transfers.trim_at < NEVER
+            self._pulsing = self.scheduler.needs_checks or self.transfers.trim_at < NEVER
             if self._pulsing:
-                self._cancel_pulse = self.loop.call_later(self._core.timing.pulse, self._pulse)
+                self._cancel_pulse = self.loop.call_later(
+                    self._core.timing.check_interval, self._pulse
+                )
 
     def _check_workers(self) -> None:
         self._flush()
@@ -353,11 +349,14 @@ class Driver:
                 if task.timeout < NEVER and task.is_paused():
                     # Shows that it is the reader, and not the pool, that keeps the stream waiting.
                     connection.control(wire.CREDIT, task.id)
-        self.scheduler.pulse(monotonic())
+        self.scheduler.check(monotonic())
 
     def _trim(self) -> None:
         if monotonic() >= self.transfers.trim_at:
-            self.transfers.trim(self.connections.values())
+            self.transfers.trim()
+            for connection in self.connections.values():
+                if not connection.trim():
+                    self.transfers.note_use()
 
     def _attempt(self, check: Callback) -> bool:
         """A check that fails, as for want of a descriptor, must not end the checks after it."""
@@ -379,7 +378,7 @@ class Driver:
             self._timer_at = -NEVER
             self._cancel_timer()
             self._cancel_pulse()
-            self.transfers.trim(self.connections.values())
+            self.transfers.trim()
             self._outbox.emit(events.PoolClosed)
             self._publish()
             self._notify()
@@ -395,7 +394,7 @@ class Driver:
         connection.settings = None
         limit = self._config.spec.memory_limit
         if limit is not None and (used := connection.link.memory()) > limit:
-            self.scheduler.condemn(connection.slot, over_memory_limit(used, limit), monotonic())
+            self.scheduler.kill_faulty(connection.slot, over_memory_limit(used, limit), monotonic())
         self.scheduler.ready(connection.slot, monotonic())
         self._notify()
 
@@ -419,9 +418,9 @@ class Driver:
         except Exception:
             self._bus.observer_failed()
 
-    # The scheduler's port
+    # For the scheduler
 
-    def spawn(self, slot: Slot) -> None:
+    def _launch(self, slot: Slot) -> Connection:
         config, observer = self._config, self._core.observer
         to_load, copies = self.packing.new_worker()
         connection = self.connections[slot] = Connection(self, slot, copies)
@@ -430,7 +429,7 @@ class Driver:
         except Exception as error:
             connection.link = cast(Link, UnstartedLink())
             death = Death("start-failed", detail=f"it could not be launched: {error}")
-            self.loop.call_soon(lambda: self._stillborn(connection, death))
+            self.loop.call_soon(lambda: connection.exited(death))
         start = {
             "to_load": to_load,
             "concurrency": config.rules.concurrency,
@@ -442,66 +441,15 @@ class Driver:
             "settings": observer and observer.settings(),
         }
         connection.link.send(b"", wire.frame(wire.CONFIG, 0, dumps(start, 5)))
+        return connection
 
-    def _stillborn(self, connection: Connection, death: Death) -> None:
-        if self.connections.get(connection.slot) is connection:
-            connection.exited(death)
-
-    def stop(self, slot: Slot) -> None:
-        self.connections[slot].write(wire.STOP)
-
-    def kill(self, slot: Slot) -> None:
-        self.connections[slot].link.kill()
-
-    def give_up(self, slot: Slot) -> None:
-        self.loop.call_soon(functools.partial(self._abandon_worker, self.connections[slot]))
-
-    def pack(self, task: Task) -> tuple[events.Outcome, BaseException] | None:
-        call: Call = task  # type: ignore[assignment]
-        if call.packed is not None:
-            return None
-        if not call.may_start():
-            return "cancelled", TaskCancelled()
-        if error := self.packing.pack(call):
-            return "error", error
-        packed = cast("bytes | Payload", call.packed)
-        if type(packed) is not bytes or len(packed) >= LARGE:
-            call.bulky, call.large = True, size_of(packed) >= LARGE
-        return None
-
-    def send(self, slot: Slot, task: Task) -> None:
-        call: Call = task  # type: ignore[assignment]
-        if type(call.packed) is bytes:
-            self.connections[slot].send(call, call.packed, 0)
-        else:
-            self.connections[slot].send_payload(call, cast(Payload, call.packed))
-
-    def recall(self, slot: Slot) -> Collection[int]:
-        return self.connections[slot].recall()
-
-    def unclaimed(self, slot: Slot) -> Collection[int]:
-        return self.connections[slot].unclaimed()
-
-    def ping(self, slot: Slot) -> None:
-        # Its time to start is over, so the worker takes the ticket and skips the frame.
-        self.connections[slot].send(Call(start_by=-NEVER), b"", 0)
-
-    def stalled(self, slot: Slot) -> bool:
-        return self.connections[slot].stalled()
-
-    def is_stopped(self, slot: Slot) -> bool:
-        if not (self._config.launcher.local and slot.pid and hasattr(os, "waitid")):
-            return False
-        try:
-            return os.waitid(os.P_PID, slot.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
-        except OSError:
-            return False
-
-    def cancel(self, slot: Slot, task: Task) -> None:
-        self.connections[slot].control(wire.CANCEL, task.id)
-
-    def probe(self, slot: Slot, task: Task) -> None:
-        self.connections[slot].control(wire.PROBE, task.id)
-
-    def dump(self, slot: Slot) -> None:
-        self.connections[slot].link.dump()
+    def _pack(self, call: Call) -> Size | tuple[events.Outcome, BaseException]:
+        if call.packed is None:
+            if not call.may_start():
+                return "cancelled", TaskCancelled()
+            if error := self.packing.pack(call):
+                return "error", error
+        packed: Any = call.packed
+        if type(packed) is bytes and len(packed) < LARGE:
+            return SMALL
+        return Size.MEDIUM if size_of(packed) < LARGE else Size.LARGE

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._loops.loop import Loop, Waiter, wait, wake
 from .._pickling.stacks import Location, format_stack
-from .._scheduling.records import AHEAD, Slot, State, Totals
+from .._scheduling.records import Slot, Totals
 from .._scheduling.scheduler import Scheduler
+from .._scheduling.states import AHEAD, State
 from .._stats import PoolState, PoolStats, TaskStats, WorkerState, WorkerStats
 from .._transport import wire
 

@@ -5,37 +5,32 @@ from __future__ import annotations
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import Context
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._loops.loop import Callback, Loop
-from .._timing import NEVER
+from .._timing import NEVER, Timing
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.segments import MAX_KEPT, Segments
 
-if TYPE_CHECKING:
-    from .connection import Connection
-
-TRIM_AFTER = 2.0  # Memory is given back when nothing large has crossed for this long.
 _MAX_STORES = 8  # Each holds a descriptor, and more at once would not be faster.
 
 
 class Transfers:
-    def __init__(self, workers: int, loop: Loop, settle: Callback) -> None:
+    def __init__(self, workers: int, loop: Loop, settle: Callback, timing: Timing) -> None:
         self.segments = Segments(count=min(workers, MAX_KEPT))
         self.array_buffers = ArrayBuffers(count=2 * workers)
         self.threads: set[threading.Thread] = set()
-        self.callbacks: deque[Callback] = deque()  # Of copies made on the spot; `settle` runs them.
+        self.callbacks: deque[Callback] = deque()  # For `Driver.settle` to run.
         self.trim_at = NEVER
-        self._loop = loop
-        self._settle = settle
+        self._loop, self._settle, self._timing = loop, settle, timing
         self._stores = 0
         self._waiting: deque[Callback] = deque()
 
     def store(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
-        """As a threaded `copy`, for one into a segment. Only a few of those run at once."""
+        """`copy`, into a segment. Only a few of those run at once."""
 
         def finish(result: Any) -> None:
             self._stores -= 1
@@ -45,12 +40,12 @@ class Transfers:
 
         if self._stores < _MAX_STORES:
             self._stores += 1
-            self.copy(work, finish, threaded=True)
+            self.copy(work, finish)
         else:
             self._waiting.append(functools.partial(self.store, work, then))
 
-    def copy(self, work: Callable[[], Any], then: Callable[[Any], None], threaded: bool) -> None:
-        """Call `then` on the loop, later, with what `work` returns or raises."""
+    def copy(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        """Run `work` in a thread, and then `then` on the loop with what it returns or raises."""
 
         def attempt() -> Any:
             try:
@@ -69,27 +64,21 @@ class Transfers:
             self._loop.call_from_thread(functools.partial(finish, [attempt()]))
 
         self.note_use()
-        if threaded:
-            thread = threading.Thread(target=run, name="glasspool-copy", daemon=True)
-            try:
-                # On a free-threaded build, a thread inherits the context that it is started in.
-                Context().run(thread.start)
-                self.threads.add(thread)
-                return
-            except RuntimeError:
-                pass  # No threads are to be had, as at interpreter exit.
-        self.callbacks.append(functools.partial(then, attempt()))
+        thread = threading.Thread(target=run, name="glasspool-copy", daemon=True)
+        try:
+            # On a free-threaded build, a thread inherits the context that it is started in.
+            Context().run(thread.start)
+            self.threads.add(thread)
+        except RuntimeError:  # No thread can be started, as at interpreter exit.
+            self.callbacks.append(functools.partial(then, attempt()))
 
     def note_use(self) -> None:
-        self.trim_at = monotonic() + TRIM_AFTER
+        self.trim_at = monotonic() + self._timing.trim_after
 
-    def trim(self, connections: Iterable[Connection]) -> None:
+    def trim(self) -> None:
         self.trim_at = NEVER
         self.segments.trim()
         self.array_buffers.trim()
-        for connection in connections:
-            if not connection.trim():
-                self.note_use()
 
     def abandon(self) -> None:
         self._waiting.clear()

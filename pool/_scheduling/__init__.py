@@ -1,1 +1,1 @@
-"""Makes every decision about tasks and workers. It does no I/O."""
+"""Makes every decision about tasks and workers. It does no I/O, and is told the time."""

@@ -1,51 +1,49 @@
-"""The life of a pool's slots. No I/O: time is passed in, and commands go to the port.
-
-    EMPTY -> STARTING -> READY -> STOPPING -> STARTING, or EMPTY if it is not needed
-    STARTING or READY -> (crash) -> BACKOFF -> STARTING
-    STARTING -> (crash, out of restarts) -> DEAD -> (work arrives) -> STARTING
+"""Starts, replaces and ends the workers of a pool's slots. `states` lists the changes.
 
 - A slot holds one process at a time, and each process gets one `worker:crash` or `worker:exit`.
 - Every state that waits for a process has a deadline.
-- A temporary worker has a slot beyond `size`, which exists from `lend` until it is empty.
+- A temporary worker has a slot beyond `size`, which exists from `add_temporary` until it is empty.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from .. import events
 from .._death import Death
-from .._timing import NEVER
-from .records import Outbox, Port, Slot, State, Totals
+from .._timing import NEVER, Timing
+from .records import Outbox, Slot, Totals, Worker
 from .rules import Rules
-
-EXIT_GRACE = 10.0  # For an initializer's clean-up.
-KILL_GRACE = 10.0  # For the kernel.
-DUMP_WAIT = 0.3
-REVIVE_EVERY = 10.0
-SETTLED_AFTER = 1.0  # A worker that stayed up this long is no part of a crash loop.
+from .states import State
 
 
 class Fleet:
-    def __init__(self, rules: Rules, port: Port, outbox: Outbox, totals: Totals) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        timing: Timing,
+        outbox: Outbox,
+        totals: Totals,
+        launch: Callable[[Slot], Worker],
+    ) -> None:
+        self.rules, self.timing, self.outbox, self.totals = rules, timing, outbox, totals
+        self._launch = launch
+        self.elastic = rules.min_size < rules.size
         self.slots = [Slot(index) for index in range(rules.size)]
         self.counts = Counter({State.EMPTY: rules.size})
         self.free: dict[Slot, None] = {}  # Ready, with a lane open.
+        self.may_have_room: dict[Slot, None] = {}  # Busy, and worth trying for a task ahead.
         self.dead: dict[Slot, None] = {}
         # Temporary workers, and whether each may take a task that `may_hold_a_lane`.
-        self.lent: dict[Slot, bool] = {}
-        self.awaited = set(self.slots[: rules.min_size])  # Initial slots that were never ready.
+        self.temporary: dict[Slot, bool] = {}
+        self.never_ready = set(self.slots[: rules.min_size])  # Among the pool's initial slots.
         self.last_failure = Death("start-failed")
         self.closed = False
-        self._rules = rules
-        self._port = port
-        self._outbox = outbox
-        self._totals = totals
-        self.elastic = rules.min_size < rules.size
 
     @property
-    def hopeless(self) -> bool:
+    def cannot_start(self) -> bool:
         """Starts have failed, and no worker exists or is being tried."""
         return bool(self.dead) and len(self.dead) + self.counts[State.EMPTY] == len(self.slots)
 
@@ -65,15 +63,15 @@ class Fleet:
 
     def coming_lanes(self) -> int:
         """Lanes that will open with no caller's task having to end, and with no backoff."""
-        counts, each = self.counts, self._rules.concurrency
+        counts, each = self.counts, self.rules.concurrency
         slots = counts[State.STARTING] + counts[State.STOPPING] + counts[State.EMPTY]
         if each == 1:
             return slots
-        withheld = [s for s in self.slots if s.stopping_tasks and s.state is State.READY]
-        return slots * each + sum(each - len(slot.tasks) for slot in withheld)
+        at_risk = [s for s in self.slots if s.stopping_tasks and s.state is State.READY]
+        return slots * each + sum(each - len(slot.tasks) for slot in at_risk)
 
     def start(self, now: float) -> None:
-        for slot in self.slots[: self._rules.min_size]:
+        for slot in self.slots[: self.rules.min_size]:
             # A listener of `pool:started` may have got here first, through an eager task.
             if slot.state is State.EMPTY and not self.closed:
                 self._spawn(slot, now)
@@ -82,68 +80,77 @@ class Fleet:
         counts = self.counts
         while counts[State.EMPTY] and not self.closed:
             coming = counts[State.STARTING] + counts[State.BACKOFF]
-            if waiting <= coming * self._rules.concurrency:
+            if waiting <= coming * self.rules.concurrency:
                 return
             self._spawn(next(slot for slot in self.slots if slot.state is State.EMPTY), now)
 
-    def lend(self, for_any_task: bool, now: float) -> None:
+    def add_temporary(self, for_any_task: bool, now: float) -> None:
         taken = {slot.index for slot in self.slots}
         slot = Slot(min(set(range(len(taken) + 1)) - taken))
         # A new list, since other threads read it.
         self.slots = [*self.slots, slot]
-        self.lent[slot] = for_any_task
+        self.temporary[slot] = for_any_task
         self.counts[State.EMPTY] += 1
         self._spawn(slot, now)
 
-    def end_loan(self, slot: Slot, now: float) -> None:
+    def retire_temporary(self, slot: Slot, now: float) -> None:
         if slot.state in (State.BACKOFF, State.DEAD):
             self._vacate(slot, None, now)
-            self._drop_if_lent(slot)
-        elif not slot.displaced:
-            self.displace(slot, now)
+            self._remove_if_temporary(slot)
+        elif not slot.retiring:
+            self.retire(slot, now)
 
-    def _drop_if_lent(self, slot: Slot) -> None:
-        if slot in self.lent and slot.state is State.EMPTY:
-            del self.lent[slot]
+    def _remove_if_temporary(self, slot: Slot) -> None:
+        if slot in self.temporary and slot.state is State.EMPTY:
+            del self.temporary[slot]
             self.slots = [other for other in self.slots if other is not slot]
             self.counts[State.EMPTY] -= 1
 
     def revive(self, now: float) -> None:
-        for slot in [slot for slot in self.dead if now - slot.since >= REVIVE_EVERY]:
+        for slot in [slot for slot in self.dead if now - slot.since >= self.timing.revive_every]:
             self._spawn(slot, now)
+
+    def spawned(self, slot: Slot, pid: int, node: str | None) -> None:
+        slot.pid, slot.node = pid, node
 
     def ready(self, slot: Slot, now: float) -> None:
         if slot.state is not State.STARTING or slot.fault:
             return
-        emit = self._outbox.emit
+        emit = self.outbox.emit
         emit(events.WorkerReady, worker=slot.index, pid=slot.pid, startup=now - slot.since)
         if slot.replaces:
-            self._totals.restarts += 1
+            self.totals.restarts += 1
             emit(events.WorkerRespawned, worker=slot.index, pid=slot.pid, reason=slot.replaces)
         self._enter(slot, State.READY, now)
-        self.awaited.discard(slot)
+        self.never_ready.discard(slot)
         self.released(slot, now)
 
     def released(self, slot: Slot, now: float) -> None:
-        """The slot has fewer tasks than it had."""
+        """The slot has fewer tasks: open a lane, or end its worker if that is due."""
         if slot.state is not State.READY:
             return
         if slot.tasks:
-            lasting = slot.budget and not (slot.displaced or slot.stopping_tasks)
-            if lasting and slot.aside is None and len(slot.tasks) < self._rules.concurrency:
+            is_staying = slot.tasks_left and not (slot.retiring or slot.stopping_tasks)
+            if (
+                is_staying
+                and slot.unresponsive_since is None
+                and len(slot.tasks) < self.rules.concurrency
+            ):
                 self.free[slot] = None
-        elif self.closed or not slot.budget:
-            self._stop(slot, "close" if self.closed else "max-tasks", EXIT_GRACE, now)
-        elif slot.displaced:
-            self._stop(slot, "idle" if slot in self.lent else "moved", EXIT_GRACE, now)
-        elif slot.aside is None:
+        elif self.closed or not slot.tasks_left:
+            self._stop(slot, "close" if self.closed else "max-tasks", self.timing.exit_grace, now)
+        elif slot.retiring:
+            self._stop(
+                slot, "idle" if slot in self.temporary else "moved", self.timing.exit_grace, now
+            )
+        elif slot.unresponsive_since is None:
             self.free[slot] = None
             if self.elastic:
-                self._set_deadline(slot, self._rules.idle_timeout, now)
+                self._set_deadline(slot, self.rules.idle_timeout, now)
 
-    def displace(self, slot: Slot, now: float) -> None:
+    def retire(self, slot: Slot, now: float) -> None:
         """Replace the worker once its tasks have ended."""
-        slot.displaced = True
+        slot.retiring = True
         self.free.pop(slot, None)
         self.released(slot, now)
 
@@ -155,10 +162,10 @@ class Fleet:
             slot.killed = True
             if slot.state is State.READY or slot.ending:
                 self._enter(slot, State.STOPPING, now)
-            self._set_deadline(slot, KILL_GRACE, now)
-            self._port.kill(slot)
+            self._set_deadline(slot, self.timing.kill_grace, now)
+            slot.worker.kill()
 
-    def condemn(self, slot: Slot, fault: Death, now: float) -> None:
+    def kill_faulty(self, slot: Slot, fault: Death, now: float) -> None:
         if not slot.ending:
             slot.fault = slot.fault or fault
         self.kill(slot, None, now)
@@ -170,28 +177,30 @@ class Fleet:
 
     def exited(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
         if reason := slot.ending:
-            self._outbox.emit(events.WorkerExit, worker=slot.index, pid=slot.pid, reason=reason)
+            self.outbox.emit(events.WorkerExit, worker=slot.index, pid=slot.pid, reason=reason)
             self._vacate(slot, None if reason == "idle" else reason, now)
             if slot.replaces and not self.closed:
                 self._spawn(slot, now)
         else:
             self._crashed(slot, death, tasks, now)
-        self._drop_if_lent(slot)
+        self._remove_if_temporary(slot)
 
     def _crashed(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
         starting, pid = slot.state is State.STARTING, slot.pid
-        if not starting and (tasks or slot.proven or now - slot.since >= SETTLED_AFTER):
+        if not starting and (
+            tasks or slot.has_finished_a_task or now - slot.since >= self.timing.stable_after
+        ):
             slot.crashes = 0
         slot.crashes += 1
-        spent = False
+        is_dead = False
         if starting:
             # No retry can make a fresh worker smaller.
             too_large = death.cause == "memory-limit"
-            spent = too_large or death.final or slot.crashes > self._rules.max_restarts
+            is_dead = too_large or death.final or slot.crashes > self.rules.max_restarts
             self.last_failure = death = death if too_large else replace(death, cause="start-failed")
-        respawn = not (spent or self.closed)
-        delay = (0.0 if tasks else self._rules.backoff(slot.crashes)) if respawn else None
-        self._outbox.emit(
+        respawn = not (is_dead or self.closed)
+        delay = (0.0 if tasks else self.rules.backoff(slot.crashes)) if respawn else None
+        self.outbox.emit(
             events.WorkerCrash,
             worker=slot.index,
             pid=pid,
@@ -214,25 +223,27 @@ class Fleet:
         elif respawn:
             self._spawn(slot, now)
         elif not self.closed:
-            slot.crashes = max(slot.crashes, self._rules.max_restarts)
+            slot.crashes = max(slot.crashes, self.rules.max_restarts)
             self._enter(slot, State.DEAD, now)
-            self._outbox.emit(events.WorkerDead, worker=slot.index, stack=death.stack)
+            self.outbox.emit(events.WorkerDead, worker=slot.index, stack=death.stack)
 
     def tick(self, slot: Slot, now: float) -> None:
         """The slot's deadline has passed."""
         slot.deadline = NEVER
         if slot.killed:
-            self._port.give_up(slot)
+            slot.worker.give_up()
         elif slot.state is State.BACKOFF:
             self._spawn(slot, now)
         elif slot.state is State.READY:
-            if not slot.tasks and (slot in self.lent or self._living() > self._rules.min_size):
-                self._stop(slot, "idle", EXIT_GRACE, now)
+            if not slot.tasks and (
+                slot in self.temporary or self._count_living() > self.rules.min_size
+            ):
+                self._stop(slot, "idle", self.timing.exit_grace, now)
         elif slot.state is State.STARTING and not slot.fault:
-            detail = f"it was not ready within start_timeout={self._rules.start_timeout:g} s"
+            detail = f"it was not ready within start_timeout={self.rules.start_timeout:g} s"
             slot.fault = Death("start-failed", detail=detail)
-            self._set_deadline(slot, DUMP_WAIT, now)
-            self._port.dump(slot)
+            self._set_deadline(slot, self.timing.dump_wait, now)
+            slot.worker.dump()
         else:
             self.kill(slot, None, now)
 
@@ -242,37 +253,35 @@ class Fleet:
         for slot in self.slots:
             if slot.state in (State.BACKOFF, State.DEAD):
                 self._vacate(slot, None, now)
-                self._drop_if_lent(slot)
+                self._remove_if_temporary(slot)
             elif at_once and slot.state is not State.EMPTY:
                 self.kill(slot, "close", now)
             elif slot.state is State.STARTING and not slot.fault:
-                self._stop(slot, "close", self._rules.kill_timeout, now)
+                self._stop(slot, "close", self.rules.kill_timeout, now)
             else:
                 self.released(slot, now)
 
-    def _living(self) -> int:
-        own = self.slots[: self._rules.size]
+    def _count_living(self) -> int:
+        own = self.slots[: self.rules.size]
         return sum(s.state not in (State.EMPTY, State.DEAD) and s.ending != "idle" for s in own)
 
     def _spawn(self, slot: Slot, now: float) -> None:
-        slot.budget = self._rules.max_tasks_per_worker
+        slot.tasks_left = self.rules.max_tasks_per_worker
         self._enter(slot, State.STARTING, now)
-        self._set_deadline(slot, self._rules.start_timeout, now)
-        self._port.spawn(slot)
+        self._set_deadline(slot, self.rules.start_timeout, now)
+        slot.worker = self._launch(slot)
 
     def _stop(self, slot: Slot, reason: events.ExitReason, grace: float, now: float) -> None:
         slot.ending = reason
         self._enter(slot, State.STOPPING, now)
         self._set_deadline(slot, grace, now)
-        self._port.stop(slot)
+        slot.worker.stop()
 
     def _vacate(self, slot: Slot, replaces: str | None, now: float) -> None:
-        if slot.proven and slot.ending:
+        if slot.has_finished_a_task and slot.ending:
             slot.crashes = 0
         slot.replaces = replaces
-        slot.pid = slot.ending = slot.fault = None
-        slot.killed = slot.proven = slot.displaced = False
-        slot.aside, slot.dropped = None, []
+        slot.forget_worker()
         self._enter(slot, State.EMPTY, now)
 
     def _enter(self, slot: Slot, state: State, now: float) -> None:
@@ -285,5 +294,5 @@ class Fleet:
             self.dead[slot] = None
 
     def _set_deadline(self, slot: Slot, seconds: float, now: float) -> None:
-        slot.deadline, slot.deadline_set = now + seconds, now
-        self._outbox.wake(slot.deadline)
+        slot.deadline, slot.deadline_set_at = now + seconds, now
+        self.outbox.wake(slot.deadline)

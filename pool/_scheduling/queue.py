@@ -10,13 +10,14 @@ from heapq import heapify, heappop, heappush
 from itertools import islice
 
 from .._timing import NEVER
-from .records import AHEAD, QUEUED, Slot, State, Task
+from .records import Slot, Task
+from .states import AHEAD, QUEUED, State
 
 _MAX_ESTIMATES = 4096
 
 
 class Estimates(dict[str, float]):
-    """Recent run time by task name."""
+    """Recent run time by `Task.estimate_key`."""
 
     def observe(self, name: str, duration: float) -> None:
         if (old := self.get(name)) is not None:
@@ -35,38 +36,38 @@ class Queue:
 
     def __init__(self, max_wait: float) -> None:
         self.line: list[tuple[float, int, Task]] = []
-        self.pop = partial(heappop, self.line)  # Takes what `peek` gave.
+        self.pop = partial(heappop, self.line)  # Removes the task that `peek` returned.
         self.count = 0
         self.limited = 0  # Those that are subject to the limits.
         self._max_wait = max_wait
         self._timed = max_wait < NEVER
         self._by_age: OrderedDict[Task, None] = OrderedDict()
         self._readmitted: list[Task] = []  # Also by age. They are few, and older than most.
-        self._priorities: dict[str, list[int]] = {}  # For each kind of work, in order.
+        self._priorities: dict[str, list[int]] = {}  # By estimate key, each sorted.
 
     def add(self, task: Task) -> None:
         self.count += 1
-        if not task.exempt:
+        if not task.in_batch:
             self.limited += 1
         if self._timed:
-            insort(self._priorities.setdefault(task.work, []), task.priority)
-            if not task.exempt:
+            insort(self._priorities.setdefault(task.estimate_key, []), task.priority)
+            if not task.in_batch:
                 self._by_age[task] = None
 
     def remove(self, task: Task) -> None:
         self.count -= 1
-        if not task.exempt:
+        if not task.in_batch:
             self.limited -= 1
         if self._timed:
-            priorities = self._priorities[task.work]
+            priorities = self._priorities[task.estimate_key]
             del priorities[bisect_right(priorities, task.priority) - 1]
             if not priorities:
-                del self._priorities[task.work]
+                del self._priorities[task.estimate_key]
             self._forget_age(task)
 
     def _forget_age(self, task: Task) -> None:
         self._by_age.pop(task, None)
-        if task.returns and task in self._readmitted:
+        if task.times_taken_back and task in self._readmitted:
             self._readmitted.remove(task)
 
     def readmit(self, task: Task) -> None:
@@ -105,7 +106,7 @@ class Queue:
             heapify(self.line)
 
     def expiry(self, task: Task) -> float:
-        return NEVER if task.exempt else task.submitted + self._max_wait
+        return NEVER if task.in_batch else task.submitted + self._max_wait
 
     def expired(self, now: float) -> Iterator[Task]:
         """Yield each task whose wait is over, once."""
@@ -119,7 +120,7 @@ class Queue:
     def _oldest(self) -> Task | None:
         return min([*islice(self._by_age, 1), *self._readmitted[:1]], key=self.expiry, default=None)
 
-    def hopeless_wait(
+    def wait_beyond_limit(
         self, task: Task, slots: Iterable[Slot], lanes: int, estimates: Estimates, now: float
     ) -> float | None:
         """The projected wait, if every lane is expected to stay busy for the whole limit.
@@ -143,7 +144,7 @@ class Queue:
             for other in slot.tasks.values():
                 if other.phase is AHEAD or other.started is None:
                     break
-                left = max(estimates.get(other.work, 0.0) - (now - other.started), 0)
+                left = max(estimates.get(other.estimate_key, 0.0) - (now - other.started), 0)
                 work += left
                 filled += min(left / limit, 1)
             if filled < 0:

@@ -6,80 +6,70 @@ import enum
 from collections import deque
 from collections.abc import Collection, Container
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from .._death import Death
 from .._timing import NEVER
-from ..events import ErrorInfo, Event, ExitReason, Outcome
+from ..events import Event, ExitReason, Outcome
+from .states import NEW, Phase, State
 
 
-class Phase(enum.Enum):
-    """Where a task is. Whether its caller still waits is apart from this: see `Task.outcome`."""
+class Size(enum.Enum):
+    """Of a task's packed arguments."""
 
-    NOWHERE = enum.auto()  # Not yet admitted, or no longer on any worker.
-    QUEUED = enum.auto()
-    AHEAD = enum.auto()  # With a busy worker, but still waiting, and recallable.
-    RUNNING = enum.auto()
-    PAUSED = enum.auto()  # Importing or being copied, which is not run time.
-    PROBED = enum.auto()  # Seems overdue; the worker has been asked.
-    SIGNALLED = enum.auto()  # The worker did not answer, so it was signalled for a stack.
-    STOPPING = enum.auto()  # Asked to stop. At the deadline its worker is killed.
+    SMALL = enum.auto()
+    MEDIUM = enum.auto()  # Too big to hand ahead.
+    LARGE = enum.auto()  # Copying it also takes a noticeable time.
 
 
-class State(enum.Enum):
-    EMPTY = enum.auto()
-    STARTING = enum.auto()
-    READY = enum.auto()
-    STOPPING = enum.auto()
-    BACKOFF = enum.auto()
-    DEAD = enum.auto()
-
-
-# Looking a member up on its enum is slow enough to show in the cost of a task.
-NOWHERE, QUEUED, AHEAD, RUNNING, PAUSED, PROBED, SIGNALLED, STOPPING = Phase
+SMALL, MEDIUM, LARGE = Size
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Task:
-    """One submission."""
+class Request:
+    """What a caller asks for. The scheduler only reads it."""
 
     id: int = 0
     name: str = ""
-    work: str = ""  # What its run time is estimated by: its name, unless it is a chunk.
+    estimate_key: str = ""  # Tasks with the same key are expected to take the same time.
     timeout: float = NEVER
     priority: int = 0
-    by_name: bool = False
-    exempt: bool = False  # From the queue's limits, as part of a batch.
-    bulky: bool = False  # Too big to hand ahead. Set, as is `large`, by `Port.pack`.
-    large: bool = False  # Copying it takes a noticeable time.
+    in_batch: bool = False  # If so, the queue's limits do not apply to it.
     is_stream: bool = False
     may_hold_a_lane: bool = False  # A stream that was not opened inside another stream's block.
 
-    phase: Phase = NOWHERE
+
+@dataclass(slots=True, eq=False, repr=False)
+class Task(Request):
+    """A request and its progress, which only this package changes."""
+
+    phase: Phase = NEW
     slot: Slot | None = None
+    packed_size: Size = SMALL
+    expected_time: float = 0.0
     submitted: float = 0.0
     sent: float = 0.0
     started: float | None = None
     start_by: float = NEVER  # The deadline on its ticket.
     deadline: float = NEVER
-    deadline_set: float = 0.0  # When.
-    cost: float = 0.0
-    returns: int = 0  # Times that it went back in line after it was counted as started.
-    bounces: int = 0  # Workers that died before they could claim it.
-    still: float | None = None  # `Clock.awake` since which it has been unclaimed, or paused.
-    stuck_loading: bool = False
-    signalled: float = -NEVER  # When its worker was last signalled for its stack.
+    deadline_set_at: float = 0.0
+
+    # Only for a task that is overdue, or whose worker is in trouble.
+    times_taken_back: int = 0  # After it was counted as started.
+    workers_lost: int = 0  # Workers that died before they could claim it.
+    stuck_since: float | None = None  # By `Clock.awake`: it is unclaimed, or a paused stream.
+    stuck_loading: bool = False  # Its deadline passed while it was off the clock.
+    signalled_at: float = -NEVER
     timed_out: bool = False
 
+    # How it ended.
     outcome: Outcome | None = None  # Set once, when the caller is released.
-    value: Any = None  # The result, or the exception to raise.
-    error: ErrorInfo | None = None
+    value: Any = None  # The result, or the exception to raise. The caller may reset it to None.
     worker: int | None = None
     pid: int | None = None
     node: str | None = None
     wait: float = 0.0
     duration: float = 0.0
-    cpu: float = 0.0
 
     def is_paused(self) -> bool:
         """Whether it is a stream that can send no more until its reader reads on."""
@@ -92,70 +82,69 @@ class Slot:
     def __init__(self, index: int) -> None:
         self.index = index
         self.state = State.EMPTY
-        self.pid: int | None = None
-        self.node: str | None = None  # Of its latest worker, so that a death can be placed.
         self.since = 0.0  # When it entered its state.
         self.deadline = NEVER
-        self.deadline_set = 0.0  # When.
-        # In the order in which the worker takes them.
-        self.tasks: dict[int, Task] = {}
-        self.load = 0.0  # Their expected run time.
-        self.budget: float = NEVER  # Tasks that the worker may still be given.
-        self.proven = False  # The worker has finished a task.
-        self.stopping_tasks = 0  # Each may yet cost the worker.
-        self.aside: float | None = None  # `Clock.awake` when it was found not to respond.
-        self.dropped: list[Task] = []  # Those that were taken back from it then.
-        self.crashes = 0
-        self.replaces: str | None = None
-        self.ending: ExitReason | None = None
+        self.deadline_set_at = 0.0
+        self.crashes = 0  # In a row.
+        self.replaces: str | None = None  # Why its previous worker ended.
+        self.node: str | None = None  # Where its latest worker ran, if not on this machine.
+        self.tasks: dict[int, Task] = {}  # In the order in which the worker takes them.
+        self.expected_time = 0.0  # Of all those.
+        self.tasks_left: float = NEVER  # That the worker may still be given.
+        self.stopping_tasks = 0  # The worker is killed if any of them does not stop in time.
+        self.forget_worker()
+
+    def forget_worker(self) -> None:
+        self.worker = cast(Worker, None)  # Only used in a state that has a process.
+        self.pid: int | None = None
+        self.has_finished_a_task = False
+        self.unresponsive_since: float | None = None  # By `Clock.awake`.
+        self.taken_back: list[Task] = []  # When it was found not to respond.
+        self.retiring = False  # The worker ends once its tasks have.
+        self.ending: ExitReason | None = None  # Why the pool is ending the worker, as planned.
         self.fault: Death | None = None  # Why the pool gave up on the worker.
         self.killed = False
-        self.displaced = False  # It ends once its tasks have.
 
 
-class Port(Protocol):
-    """The scheduler's commands. None of them calls back into it."""
+class Worker(Protocol):
+    """The scheduler's commands to one worker. None of them calls back into the scheduler."""
 
-    def spawn(self, slot: Slot) -> None: ...
-    def stop(self, slot: Slot) -> None: ...
-    def kill(self, slot: Slot) -> None: ...
-    def send(self, slot: Slot, task: Task) -> None: ...
-    def cancel(self, slot: Slot, task: Task) -> None: ...
+    def stop(self) -> None: ...
+    def kill(self) -> None: ...
+    def send(self, task: Any) -> None: ...
+    def cancel(self, task: Task) -> None: ...
 
-    def pack(self, task: Task) -> tuple[Outcome, BaseException] | None:
-        """Make the task ready to send, or say how it ends instead."""
-
-    def recall(self, slot: Slot) -> Collection[int]:
+    def recall(self) -> Collection[int]:
         """Take back every task that the worker has not claimed. It will never run those."""
 
-    def unclaimed(self, slot: Slot) -> Collection[int]:
+    def unclaimed(self) -> Collection[int]:
         """The tasks that the worker is known not to have claimed yet. It keeps them."""
 
-    def ping(self, slot: Slot) -> None:
+    def ping(self) -> None:
         """Send a ticket for no task. It is `unclaimed` until the worker looks for work."""
 
-    def stalled(self, slot: Slot) -> bool:
+    def output_has_stalled(self) -> bool:
         """Whether the worker's output has ended, or has stood half-way since the last call."""
 
-    def is_stopped(self, slot: Slot) -> bool:
+    def is_stopped(self) -> bool:
         """Whether the worker is known to have been stopped by a signal."""
 
-    def probe(self, slot: Slot, task: Task) -> None:
-        """Ask how long the task has run. The answer is `Scheduler.status`."""
+    def probe(self, task: Task) -> None:
+        """Ask how long the task has run. The answer goes to `Scheduler.status`."""
 
-    def dump(self, slot: Slot) -> None:
-        """Get a stack by signal. The answer is `Scheduler.dumped`."""
+    def dump(self) -> None:
+        """Get a stack by signal. The answer goes to `Scheduler.dumped`."""
 
-    def give_up(self, slot: Slot) -> None:
-        """A killed worker will not die. Report it as gone."""
+    def give_up(self) -> None:
+        """The worker was killed but does not die. Report it as gone."""
 
 
 class Outbox:
-    """Events and ended tasks, in order, and the time at which to call `Scheduler.tick`."""
+    """What the scheduler has for the driver: events and ended tasks, and when to call `tick`."""
 
     def __init__(self, wanted: Container[str]) -> None:
         self.items: deque[Task | tuple[type[Event], dict[str, Any]]] = deque()
-        self.wanted = wanted  # Events of every task are only made if somebody listens.
+        self.wanted = wanted  # Per-task events are made only if their name is in here.
         self.wake_at = NEVER
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:

@@ -31,7 +31,7 @@ async def test_workers_leave_a_crowded_node_for_one_that_joins_but_finish_their_
     async with pool, calls_to(pool, tmp_path) as calls:
         held = [await calls.hold(), await calls.hold()]
         (second,) = cluster.add(1)
-        await until(lambda: any(slot.displaced for slot in pool._core.driver.connections))
+        await until(lambda: any(slot.retiring for slot in pool._core.driver.connections))
         for call in held:
             call.gate.open()
         pids = [await call for call in held]

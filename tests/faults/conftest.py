@@ -19,12 +19,13 @@ def anyio_backend(way):
 
 
 @pytest.fixture
-async def subject(way):
+async def subject(way, timing):
     """Makes pools, and checks at the end that their books balance and that they left nothing."""
     made = []
 
     def make(module=None, **options):
         made.append(SUBJECTS[way](module, **options))
+        made[-1].pool._core.timing = timing
         return made[-1]
 
     with nothing_left():

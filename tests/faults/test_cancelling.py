@@ -11,7 +11,8 @@ from faults import tasks
 from faults.harness import WAYS, background, gather, noted, numbers_in, outcome, until, ways
 
 from glasspool import TaskTimeoutError, WorkerCrashError
-from glasspool._scheduling.records import AHEAD
+from glasspool._engine.connection import Connection
+from glasspool._scheduling.states import AHEAD
 
 pytestmark = pytest.mark.anyio
 
@@ -23,15 +24,14 @@ cancellable = ways("plain", "ahead", "concurrent")
 async def test_the_harness_gets_tasks_handed_ahead(subject, monkeypatch):
     pool = subject()
     await pool.ready()
-    driver, phases = pool.pool._core.driver, []
-    send = driver.send
+    send, phases = Connection.send, []
 
-    def spy(slot, task):
-        if task.args[0] is tasks.echo:
+    def spy(connection, task, *where):
+        if task.args and task.args[0] is tasks.echo:
             phases.append(task.phase)
-        send(slot, task)
+        send(connection, task, *where)
 
-    monkeypatch.setattr(driver, "send", spy)
+    monkeypatch.setattr(Connection, "send", spy)
     with anyio.fail_after(60):
         while AHEAD not in phases:
             await pool.still_serves()

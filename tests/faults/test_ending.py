@@ -9,8 +9,6 @@ import pytest
 from faults import tasks
 from faults.harness import ways
 
-from glasspool._scheduling import fleet
-
 LEAVES_WORK = """
     import atexit, concurrent.futures, ctypes, gzip, os, pathlib, threading, time
     import glasspool
@@ -88,12 +86,12 @@ def test_a_pool_that_a_task_left_open_ends_before_the_limit(script, use):
     program = script(f"""
         import time
         from glasspool import Executor
-        from glasspool._scheduling import fleet
+        from glasspool._timing import Timing
 
         with Executor(1) as executor:
             executor.run(exec, {use!r}, {{}})
             began = time.monotonic()
-        print(time.monotonic() - began < fleet.EXIT_GRACE)
+        print(time.monotonic() - began < Timing().exit_grace)
     """)
     assert program.finish() == ["True"]
 
@@ -108,9 +106,9 @@ def leave_work(path):
 @pytest.mark.anyio
 @ways("plain", "executor")
 async def test_a_thread_that_outlasts_the_limit_is_named_and_costs_no_file(
-    subject, tmp_path, monkeypatch, caplog
+    subject, tmp_path, timing, caplog
 ):
-    monkeypatch.setattr(fleet, "EXIT_GRACE", 1.5)
+    timing.exit_grace = 1.5
     pool = subject(name="uploads")
     await pool.run(leave_work, tmp_path / "file")
     await pool.close()
@@ -123,8 +121,8 @@ async def test_a_thread_that_outlasts_the_limit_is_named_and_costs_no_file(
 
 @pytest.mark.anyio
 @ways("plain")
-async def test_an_exit_that_is_stuck_with_the_gil_held_is_logged(subject, monkeypatch, caplog):
-    monkeypatch.setattr(fleet, "EXIT_GRACE", 1.5)
+async def test_an_exit_that_is_stuck_with_the_gil_held_is_logged(subject, timing, caplog):
+    timing.exit_grace = 1.5
     pool = subject()
     await pool.run(exec, "import atexit, ctypes; atexit.register(ctypes.PyDLL(None).sleep, 60)", {})
     await pool.close()

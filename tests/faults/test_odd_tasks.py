@@ -15,7 +15,6 @@ from faults.harness import background, is_gone, noted, outcome, until, ways
 
 import glasspool
 from glasspool import RemoteError, SerializationError, TaskTimeoutError, WorkerCrashError
-from glasspool._scheduling import fleet
 
 pytestmark = pytest.mark.anyio
 
@@ -126,8 +125,8 @@ async def test_a_task_that_cannot_be_answered_is_a_crash_and_no_hang(subject):
     await pool.still_serves()
 
 
-async def test_closing_ends_a_thread_and_a_command_that_were_left(subject, tmp_path, monkeypatch):
-    monkeypatch.setattr(fleet, "EXIT_GRACE", 0.3)
+async def test_closing_ends_a_thread_and_a_command_that_were_left(subject, tmp_path, timing):
+    timing.exit_grace = 0.3
     pool = subject()
     await pool.run(tasks.launch, tmp_path / "pid", tasks.leave_a_thread)
     command = psutil.Process(await noted(tmp_path / "pid"))

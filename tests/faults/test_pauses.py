@@ -119,14 +119,14 @@ async def test_the_previous_tasks_finalizer_is_not_run_time(subject):
 @ways("concurrent")
 async def test_a_check_that_fails_does_not_end_the_checks(subject, monkeypatch, caplog):
     pool, checks = subject(), []
-    pool.pool._core.timing.pulse = 0.01
+    pool.pool._core.timing.check_interval = 0.01
     await pool.ready()
 
-    def fail(slot):
-        checks.append(slot)
+    def fail(connection):
+        checks.append(connection)
         raise OSError("Too many open files")
 
-    monkeypatch.setattr(pool.pool._core.driver, "stalled", fail)
+    monkeypatch.setattr("glasspool._engine.connection.Connection.output_has_stalled", fail)
     async with background(pool.run, time.sleep, 600):
         await until(lambda: len(checks) > 3)
     assert caplog.text.count("A periodic check") == 1

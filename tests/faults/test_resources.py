@@ -197,7 +197,7 @@ async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject, way
 @pytest.mark.anyio
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @ways("plain")
-async def test_an_idle_pool_gives_its_shared_memory_back(subject, monkeypatch):
+async def test_an_idle_pool_gives_its_shared_memory_back(subject, timing):
     def shared(pid):
         sizes = []
         for fd in os.listdir(f"/proc/{pid}/fd"):
@@ -208,7 +208,7 @@ async def test_an_idle_pool_gives_its_shared_memory_back(subject, monkeypatch):
             sizes.append(0 if status.st_nlink else status.st_size)
         return sum(sizes)
 
-    monkeypatch.setattr("glasspool._engine.transfers.TRIM_AFTER", 0.1)
+    timing.trim_after = 0.1
     pool, me = subject(), psutil.Process().pid
     pid, before = await pool.run(os.getpid), shared(me)
     await pool.run(tasks.echo, bytes(20 * MB))

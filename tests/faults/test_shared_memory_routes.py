@@ -93,12 +93,12 @@ def test_memory_limit_is_refused_where_memory_cannot_be_measured(script):
 
 @pytest.mark.anyio
 @ways("plain", "concurrent")
-async def test_an_idle_pool_and_its_worker_keep_no_mailbox_or_segment(subject, monkeypatch):
+async def test_an_idle_pool_and_its_worker_keep_no_mailbox_or_segment(subject, timing):
     def mapped(pid):
         lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
         return {line.split()[4] for line in lines if "glasspool" in line and "(deleted)" in line}
 
-    monkeypatch.setattr("glasspool._engine.transfers.TRIM_AFTER", 0.1)
+    timing.trim_after = 0.1
     pool = subject()
     pid = await pool.run(os.getpid)
     ours = mapped("self")

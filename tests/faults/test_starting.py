@@ -9,7 +9,6 @@ from faults.harness import background, gather, numbers_in, outcome, until, ways
 from faults.programs import wait_until_gone
 
 from glasspool import WorkerCrashError
-from glasspool._scheduling import fleet
 
 pytestmark = pytest.mark.anyio
 
@@ -17,8 +16,8 @@ cold = ways("plain", "executor")
 
 
 @pytest.fixture
-def prompt_revival(monkeypatch):
-    monkeypatch.setattr(fleet, "REVIVE_EVERY", 0)
+def prompt_revival(timing):
+    timing.revive_every = 0
 
 
 @cold

@@ -23,7 +23,7 @@ def impatient(subject):
     def make(**options):
         pool = subject(**options)
         timing = pool.pool._core.timing
-        timing.pulse = timing.claim_wait = 0.02
+        timing.check_interval = timing.claim_wait = 0.02
         return pool
 
     return make
@@ -134,7 +134,7 @@ async def test_a_worker_that_returns_in_time_is_kept_and_others_serve_meanwhile(
 @ways("plain", "executor")
 async def test_a_temporary_worker_serves_until_the_only_one_returns(impatient):
     pool = impatient()
-    pool.pool._core.timing.lend_for_silence = 0.05
+    pool.pool._core.timing.held_by_unresponsive = 0.05
     await pool.ready()
     [own] = await pool.idle()
     await stop(own)

@@ -26,10 +26,10 @@ LABELS = list("abcde")
 
 
 @pytest.fixture(autouse=True)
-def always_ahead(monkeypatch):
+def always_ahead(timing):
     """A slow run would soon stop or undo the handing ahead, and leave little here to test."""
-    monkeypatch.setattr("glasspool._scheduling.scheduler.AHEAD_WORK", 600)
-    monkeypatch.setattr("glasspool._scheduling.scheduler.STALL", 600)
+    timing.ahead_work = 600
+    timing.short_task = 600
 
 
 @pytest.fixture

@@ -176,7 +176,7 @@ async def test_destroy_fails_a_stream_after_the_items_received(make_pool, tmp_pa
 
 
 def quick_to_lend(pool):
-    pool._core.timing.pulse, pool._core.timing.lend_for_streams = 0.02, 0.05
+    pool._core.timing.check_interval, pool._core.timing.held_by_streams = 0.02, 0.05
     return pool
 
 

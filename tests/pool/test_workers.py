@@ -62,8 +62,8 @@ async def test_crashing_tasks_never_use_up_the_restarts(make_pool):
 
 
 @one_loop
-async def test_idle_deaths_just_after_ready_are_a_streak(make_pool, monkeypatch):
-    monkeypatch.setattr("glasspool._scheduling.fleet.SETTLED_AFTER", 600)
+async def test_idle_deaths_just_after_ready_are_a_streak(make_pool, timing):
+    timing.stable_after = 600
     pool = make_pool()
     recorder = Recorder(pool)
     await pool.ready()
@@ -109,12 +109,12 @@ async def test_a_backoff_that_fails_is_logged_and_the_default_applies(make_pool,
 
 
 @one_loop
-async def test_a_dead_slot_gets_one_new_try_when_work_arrives(make_pool, tmp_path, monkeypatch):
+async def test_a_dead_slot_gets_one_new_try_when_work_arrives(make_pool, tmp_path, timing):
     (broken := tmp_path / "broken").touch()
     pool = make_pool(initializer=tasks.load_unless, initargs=(broken,), max_restarts=1)
     recorder = Recorder(pool)
     for every, crashes in ((600, 2), (600, 2), (0, 3)):
-        monkeypatch.setattr("glasspool._scheduling.fleet.REVIVE_EVERY", every)
+        timing.revive_every = every
         with pytest.raises(WorkerCrashError, match="the model is missing"):
             await pool.run(tasks.echo)
         assert len(recorder.of("worker:crash")) == crashes

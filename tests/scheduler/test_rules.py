@@ -2,7 +2,7 @@
 
 import pytest
 
-from glasspool._scheduling.records import Phase, State
+from glasspool._scheduling.states import Phase, State
 from support.simulation import Simulation
 
 
@@ -156,7 +156,7 @@ def test_a_wait_is_refused_only_if_every_lane_will_stay_busy(running, waiting, r
     sim = Simulation(size=2, max_queue_wait=1).start_all()
     sim.scheduler.estimates.update(long=60, brief=0.2)
     for name in running + waiting:
-        sim.submit(name, exempt=True)
+        sim.submit(name, in_batch=True)
     assert (sim.submit().outcome == "rejected") == refused
 
 

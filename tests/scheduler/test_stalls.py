@@ -2,7 +2,7 @@
 
 import pytest
 
-from glasspool._scheduling.records import Phase, State
+from glasspool._scheduling.states import Phase, State
 from support.simulation import Simulation
 
 
@@ -168,7 +168,7 @@ def test_a_stream_that_is_being_read_is_waited_for():
     stream, _ = sim.stream(), sim.submit()
     for _ in range(50):
         sim.responsive(0.6)
-        stream.still = None
+        sim.scheduler.stream_was_read(stream)
     assert sim.spawned == 1
 
 
@@ -201,7 +201,7 @@ def test_a_temporary_worker_ends_when_the_pools_own_is_free():
     assert (finish(sim, task), lent(sim)) == ("ok", 1)
     finish(sim, stream)
     sim.responsive(1)
-    assert (lent(sim), sim.scheduler.needs_pulse) == (0, False)
+    assert (lent(sim), sim.scheduler.needs_checks) == (0, False)
 
 
 def test_if_no_temporary_worker_can_start_a_call_fails_only_at_the_limit():

@@ -1,12 +1,21 @@
 """Any interleaving of callers, workers and time keeps the scheduler's rules."""
 
 from collections import Counter
+from itertools import product
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
-from glasspool._scheduling.records import Phase, State
+from glasspool._scheduling.records import Slot, Task
+from glasspool._scheduling.states import SLOT_CHANGES, TASK_CHANGES, Phase, State
 from glasspool._timing import NEVER
 from support.simulation import Simulation
 
@@ -51,18 +60,18 @@ class Machine(RuleBasedStateMachine):
     @rule(
         name=st.sampled_from(["short"] * 6 + ["other", "unpicklable"]),
         priority=st.sampled_from([0, 0, 0, 1, -1]),
-        exempt=st.sampled_from([False, False, False, True]),
+        in_batch=st.sampled_from([False, False, False, True]),
         count=st.integers(1, 5),
         then_balance=st.booleans(),
     )
-    def submit(self, name, priority, exempt, count, then_balance):
+    def submit(self, name, priority, in_batch, count, then_balance):
         sim, scheduler = self.sim, self.sim.scheduler
         for _ in range(count):
             had_free = bool(scheduler.fleet.free)
-            task = sim.submit(name, priority=priority, exempt=exempt)
+            task = sim.submit(name, priority=priority, in_batch=in_batch)
             if task.outcome == "rejected":
-                assert not had_free and not exempt
-            elif task.phase is Phase.QUEUED and not (exempt or had_free):
+                assert not had_free and not in_batch
+            elif task.phase is Phase.QUEUED and not (in_batch or had_free):
                 assert scheduler.backlog() <= sim.rules.max_queue
             ahead = [t for t in sim.tasks if t.phase is Phase.AHEAD and t.priority < priority]
             if task.outcome is None:
@@ -137,12 +146,14 @@ class Machine(RuleBasedStateMachine):
     def pause(self, seconds):
         """A pause that follows a check which was on time costs nothing."""
         sim = self.sim
-        sim.advance(2 * sim.timing.pulse)
+        sim.advance(2 * sim.timing.check_interval)
         before = sim.totals.outcomes["timeout"], {w for w in sim.workers.values() if w.killed}
         if not any(worker.mail for worker in sim.workers.values()):
             sim.pause(seconds)
             assert sim.totals.outcomes["timeout"] == before[0]
-            assert all(w in before[1] or s.aside for s, w in sim.workers.items() if w.killed)
+            assert all(
+                w in before[1] or s.unresponsive_since for s, w in sim.workers.items() if w.killed
+            )
 
     @is_open
     @rule(nested=st.booleans(), count=st.integers(1, 3), seconds=st.sampled_from([0.4, 3]))
@@ -168,7 +179,7 @@ class Machine(RuleBasedStateMachine):
         for task in sim.ended:
             if task.outcome == "ok":
                 assert task.value == task.id and sim.runs[task]
-                assert task.exempt or task.wait <= sim.rules.max_queue_wait + 1e-9
+                assert task.in_batch or task.wait <= sim.rules.max_queue_wait + 1e-9
             elif task.outcome == "rejected":
                 assert not sim.runs[task]
 
@@ -178,12 +189,14 @@ class Machine(RuleBasedStateMachine):
         open_slots = {
             slot
             for slot in sim.slots
-            if slot.state is State.READY and slot.budget and len(slot.tasks) < sim.rules.concurrency
-            if slot.aside is None and not slot.displaced
+            if slot.state is State.READY
+            and slot.tasks_left
+            and len(slot.tasks) < sim.rules.concurrency
+            if slot.unresponsive_since is None and not slot.retiring
             if all(task.phase is not Phase.STOPPING for task in slot.tasks.values())
         }
         assert set(sim.scheduler.fleet.free) == open_slots
-        lent = sim.scheduler.fleet.lent
+        lent = sim.scheduler.fleet.temporary
         for task in sim.tasks:
             if task.phase is Phase.QUEUED:
                 assert all(task.may_hold_a_lane and lent.get(s) is False for s in open_slots)
@@ -195,7 +208,7 @@ class Machine(RuleBasedStateMachine):
             t for t in scheduler.unfinished.values() if t.phase in (Phase.QUEUED, Phase.AHEAD)
         ]
         assert scheduler.queue.count == len(waiting)
-        assert scheduler.queue.limited == sum(not task.exempt for task in waiting)
+        assert scheduler.queue.limited == sum(not task.in_batch for task in waiting)
         assert Counter(task.outcome for task in sim.ended) == +Counter(sim.totals.outcomes)
         assert len(sim.of("worker:rejected")) == sim.totals.outcomes["rejected"]
         assert len(sim.of("worker:respawned")) == sim.totals.restarts
@@ -211,10 +224,10 @@ class Machine(RuleBasedStateMachine):
     def no_worker_passes_its_task_limit_and_no_deadline_is_missed(self):
         sim = self.sim
         for slot in sim.slots:
-            assert slot.budget >= 0
+            assert slot.tasks_left >= 0
             if slot.state is State.READY and sim.rules.max_tasks_per_worker < NEVER:
                 spent = sim.workers[slot].delivered + len(slot.tasks)
-                assert slot.budget == sim.rules.max_tasks_per_worker - spent
+                assert slot.tasks_left == sim.rules.max_tasks_per_worker - spent
             for deadline in (slot.deadline, *(task.deadline for task in slot.tasks.values())):
                 assert sim.outbox.wake_at <= deadline
 
@@ -240,8 +253,7 @@ class Machine(RuleBasedStateMachine):
         self.counts_agree_with_events()
 
 
-TestScheduler = Machine.TestCase
-TestScheduler.settings = settings(
+SETTINGS = settings(
     max_examples=150,
     stateful_step_count=40,
     deadline=None,
@@ -249,3 +261,24 @@ TestScheduler.settings = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+def pairs(kind, table):
+    rows = [product(sources.split(), targets.split()) for sources, targets, _ in table]
+    return [{(kind[old], kind[new]) for old, new in row} for row in rows]
+
+
+def test_any_interleaving_keeps_the_rules_and_makes_only_the_listed_changes(monkeypatch):
+    rows = pairs(Phase, TASK_CHANGES) + pairs(State, SLOT_CHANGES)
+    allowed, seen = set().union(*rows), set()
+
+    def checked_setattr(self, name, new):
+        if name in ("phase", "state") and (old := getattr(self, name, new)) is not new:
+            assert (old, new) in allowed
+            seen.add((old, new))
+        object.__setattr__(self, name, new)
+
+    monkeypatch.setattr(Task, "__setattr__", checked_setattr)
+    monkeypatch.setattr(Slot, "__setattr__", checked_setattr)
+    run_state_machine_as_test(Machine, settings=SETTINGS)
+    assert [row for row in rows if row.isdisjoint(seen)] == []

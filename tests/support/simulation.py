@@ -3,7 +3,8 @@
 from collections import Counter, deque
 
 from glasspool._death import Death
-from glasspool._scheduling.records import Outbox, Task, Totals
+from glasspool._scheduling.fleet import Fleet
+from glasspool._scheduling.records import SMALL, Outbox, Task, Totals
 from glasspool._scheduling.rules import Rules
 from glasspool._scheduling.scheduler import Scheduler
 from glasspool._timing import NEVER, Timing
@@ -34,6 +35,44 @@ class Worker:
         self.last_end = 0.0
         self.delivered = 0
 
+    def stop(self):
+        assert not self.running
+        self.stopping = True
+
+    def kill(self):
+        self.killed = True
+
+    def send(self, task):
+        assert self.ready and not self.stopping
+        self.tickets.append((task, task.start_by))
+
+    def recall(self):
+        tickets = self.tickets
+        return [tickets.popleft()[0].id for _ in range(len(tickets))]
+
+    def unclaimed(self):
+        return [task.id for task, _ in self.tickets]
+
+    def ping(self):
+        self.tickets.append((PING, -NEVER))
+
+    def output_has_stalled(self):
+        return self.stalled
+
+    def is_stopped(self):
+        return self.stopped
+
+    def cancel(self, task):
+        self.cancelled.add(task)
+
+    def probe(self, task):
+        self.probes.append(task)
+
+    def dump(self):
+        self.dump_due = True
+
+    give_up = kill
+
 
 class Simulation:
     def __init__(self, **rules):
@@ -41,10 +80,11 @@ class Simulation:
         rules.setdefault("min_size", size)
         rules.setdefault("hand_ahead", rules.get("concurrency", 1) == 1)
         self.rules = Rules(**rules)
-        self.now = self._pulsed = 1.0
+        self.now = self._checked = 1.0
         self.timing = Timing()
         self.outbox, self.totals = Outbox(EVERYTHING), Totals()
-        self.scheduler = Scheduler(self.rules, self, self.outbox, self.totals, self.timing)
+        fleet = Fleet(self.rules, self.timing, self.outbox, self.totals, self.launch)
+        self.scheduler = Scheduler(fleet, self.pack)
         self.workers = {}
         self.spawned = 0
         self.closing = False
@@ -57,55 +97,17 @@ class Simulation:
     def slots(self):
         return self.scheduler.fleet.slots
 
-    # The port
+    # What the scheduler asks for
 
-    def spawn(self, slot):
+    def launch(self, slot):
         assert slot not in self.workers or self.workers[slot].dead
         self.spawned += 1
-        slot.pid = self.spawned
+        self.scheduler.fleet.spawned(slot, self.spawned, None)
         self.workers[slot] = Worker(self.spawned)
-
-    def stop(self, slot):
-        assert not self.workers[slot].running
-        self.workers[slot].stopping = True
-
-    def kill(self, slot):
-        self.workers[slot].killed = True
-
-    give_up = kill
+        return self.workers[slot]
 
     def pack(self, task):
-        return ("error", TypeError("cannot pickle")) if task.name == "unpicklable" else None
-
-    def send(self, slot, task):
-        worker = self.workers[slot]
-        assert worker.ready and not worker.stopping
-        worker.tickets.append((task, task.start_by))
-
-    def recall(self, slot):
-        tickets = self.workers[slot].tickets
-        return [tickets.popleft()[0].id for _ in range(len(tickets))]
-
-    def unclaimed(self, slot):
-        return [task.id for task, _ in self.workers[slot].tickets]
-
-    def ping(self, slot):
-        self.workers[slot].tickets.append((PING, -NEVER))
-
-    def stalled(self, slot):
-        return self.workers[slot].stalled
-
-    def is_stopped(self, slot):
-        return self.workers[slot].stopped
-
-    def cancel(self, slot, task):
-        self.workers[slot].cancelled.add(task)
-
-    def probe(self, slot, task):
-        self.workers[slot].probes.append(task)
-
-    def dump(self, slot):
-        self.workers[slot].dump_due = True
+        return ("error", TypeError("cannot pickle")) if task.name == "unpicklable" else SMALL
 
     # What workers do
 
@@ -193,24 +195,24 @@ class Simulation:
     def advance(self, seconds):
         """Let time pass while the pool runs."""
         end = self.now + seconds
-        while (due := self._pulsed + self.timing.pulse) <= end + 1e-9:
-            self._run_timers(max(due, self.now), pulse=True)
-        self._run_timers(max(end, self.now), pulse=False)
+        while (due := self._checked + self.timing.check_interval) <= end + 1e-9:
+            self._run_timers(max(due, self.now), check=True)
+        self._run_timers(max(end, self.now), check=False)
 
     def pause(self, seconds):
         """Let time pass while the pool does not run."""
-        self._run_timers(self.now + seconds, pulse=True)
+        self._run_timers(self.now + seconds, check=True)
 
-    def _run_timers(self, now, pulse):
+    def _run_timers(self, now, check):
         self.now = now
         if self.outbox.wake_at <= now:
             for slot in list(self.workers):
                 self.deliver(slot)
             self.scheduler.tick(now)
-        if pulse:
-            self._pulsed = now
-            if self.scheduler.needs_pulse:
-                self.scheduler.pulse(now)
+        if check:
+            self._checked = now
+            if self.scheduler.needs_checks:
+                self.scheduler.check(now)
         self.settle()
 
     def settle(self):
@@ -230,7 +232,7 @@ class Simulation:
 
     def responsive(self, seconds):
         """Let time pass, with workers that start, claim tasks, and end when they are told to."""
-        for _ in range(round(seconds / self.timing.pulse)):
+        for _ in range(round(seconds / self.timing.check_interval)):
             for slot, worker in list(self.start_all().workers.items()):
                 if worker.stopping or worker.killed:
                     self.die(slot)
@@ -239,7 +241,7 @@ class Simulation:
                     for task in worker.running:
                         if task.is_stream:
                             task.unread = True
-            self.advance(self.timing.pulse)
+            self.advance(self.timing.check_interval)
 
     def start_all(self):
         for slot in list(self.workers):

@@ -1,0 +1,159 @@
+"""The steps that move a task: out of the queue, onto a worker, back again, and to its end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import events
+from .._errors import RejectedError
+from .._timing import NEVER
+from . import messages
+from .fleet import Fleet
+from .queue import Estimates, Queue
+from .records import LARGE, SMALL, Size, Slot, Task
+from .states import AHEAD, DONE, NEW, OFF_CLOCK, QUEUED, RUNNING, STOPPING, Phase
+
+# Makes a task ready to send and gives its size, or else says how the task ends.
+Pack = Callable[[Any], Size | tuple[events.Outcome, BaseException]]
+
+NOT_SHORT = 1.0  # The run time to expect of a task that is not known to be short.
+
+
+class Dispatcher:
+    def __init__(self, fleet: Fleet, pack: Pack) -> None:
+        self.fleet, self.rules, self._outbox, self._pack = fleet, fleet.rules, fleet.outbox, pack
+        self.queue = Queue(self.rules.max_queue_wait)
+        self.estimates = Estimates()
+        self.unfinished: dict[int, Task] = {}
+
+    def dispatch(self, now: float) -> None:
+        """Start waiting tasks in the free lanes, and start workers for the rest if allowed."""
+        free, temporary, queue = self.fleet.free, self.fleet.temporary, self.queue
+        while free and (task := self.next_task(now)):
+            if self.rules.concurrency == 1 and not temporary:
+                slot = free.popitem()[0]
+            elif fit := [s for s in free if not task.may_hold_a_lane or temporary.get(s, True)]:
+                slot = min(fit, key=lambda slot: len(slot.tasks))
+                if len(slot.tasks) + 1 == self.rules.concurrency or slot.tasks_left == 1:
+                    del free[slot]
+            else:
+                break
+            queue.pop()
+            self.send(slot, task, NEVER, now)
+            self.start(slot, task, now)
+            if temporary and task.may_hold_a_lane and slot in temporary:
+                self.fleet.retire_temporary(slot, now)  # It was started for this one stream.
+        if queue.line and self.fleet.elastic:
+            self.fleet.grow(queue.count, now)
+
+    def next_task(self, now: float) -> Task | None:
+        """The task at the head of the line, packed and with its run time estimated."""
+        queue = self.queue
+        while task := queue.peek_unblocking() if self.fleet.temporary else queue.peek():
+            if now - task.submitted > self.rules.max_queue_wait and not task.in_batch:
+                self.expire(task, now)
+            elif not isinstance(packed := self._pack(task), Size):
+                self.finish(task, *packed, now)
+            else:
+                task.packed_size, task.expected_time = packed, NOT_SHORT
+                if packed is SMALL:
+                    task.expected_time = self.estimates.get(task.estimate_key, NOT_SHORT)
+                return task
+        return None
+
+    def send(self, slot: Slot, task: Task, start_by: float, now: float) -> None:
+        task.slot, task.sent, task.start_by = slot, now, start_by
+        slot.tasks[task.id] = task
+        slot.expected_time += task.expected_time
+        slot.tasks_left -= 1
+        slot.worker.send(task)
+
+    def start(self, slot: Slot, task: Task, at: float) -> None:
+        """Count the task as started, though its worker may not have claimed it yet."""
+        self.queue.remove(task)
+        first = task.worker is None
+        task.started = task.deadline_set_at = at
+        task.wait = at - task.submitted
+        task.worker, task.pid, task.node = slot.index, slot.pid, slot.node
+        if task.packed_size is LARGE:
+            task.phase = OFF_CLOCK
+            task.deadline = at + self.rules.start_timeout
+        else:
+            task.phase = RUNNING
+            task.deadline = at + task.timeout
+        outbox = self._outbox
+        if task.deadline < outbox.wake_at:
+            outbox.wake_at = task.deadline
+        self.fleet.may_have_room[slot] = None
+        if first and "task:started" in outbox.wanted:
+            outbox.emit(
+                events.TaskStarted,
+                task=task.name,
+                task_id=task.id,
+                worker=slot.index,
+                pid=slot.pid,
+                wait=task.wait,
+            )
+
+    def unassign(self, slot: Slot, task: Task, phase: Phase = DONE) -> None:
+        del slot.tasks[task.id]
+        slot.expected_time = slot.expected_time - task.expected_time if slot.tasks else 0.0
+        if task.phase is STOPPING:
+            slot.stopping_tasks -= 1
+        task.slot, task.deadline, task.phase = None, NEVER, phase
+
+    def take_back(self, slot: Slot, task: Task) -> None:
+        """The worker will never run the task. If its caller still waits, it is in line again."""
+        started = task.phase is not AHEAD
+        self.unassign(slot, task, QUEUED if task.outcome is None else DONE)
+        slot.tasks_left += 1
+        if task.outcome is None:
+            if started:
+                task.started = task.stuck_since = None
+                task.times_taken_back += 1
+                self.queue.readmit(task)
+            self.queue.push(task)
+            self._outbox.wake(self.queue.expiry(task))
+
+    def reject(self, task: Task, error: RejectedError, wait: float | None, now: float) -> None:
+        self._leave_queue(task)
+        self._outbox.emit(
+            events.WorkerRejected,
+            task=task.name,
+            task_id=task.id,
+            reason=error.reason,
+            queue_depth=self.queue.count,
+            max_queue=None if self.rules.max_queue == NEVER else self.rules.max_queue,
+            projected_wait=wait,
+        )
+        self.finish(task, "rejected", error, now)
+
+    def expire(self, task: Task, now: float) -> None:
+        self.reject(task, messages.queue_wait(self.rules, task, None), None, now)
+
+    def fail_to_start(self, task: Task, now: float) -> None:
+        self.finish(task, "crash", messages.cannot_start(self.rules, self.fleet.last_failure), now)
+
+    def finish(self, task: Task, outcome: events.Outcome, value: Any, now: float) -> None:
+        """Release the caller, unless that has been done. The task may stay on its worker."""
+        if task.outcome is not None:
+            return
+        task.outcome, task.value = outcome, value
+        if outcome != "ok":
+            self._leave_queue(task)
+            if task.started is not None:
+                task.duration = task.duration or now - task.started
+            elif task.worker is None or task.times_taken_back:
+                task.wait = now - task.submitted
+        del self.unfinished[task.id]
+        self.fleet.totals.outcomes[outcome] += 1
+        self._outbox.items.append(task)
+
+    def _leave_queue(self, task: Task) -> None:
+        if task.phase is NEW:
+            task.phase = DONE
+        elif task.phase is QUEUED or task.phase is AHEAD:
+            task.phase = DONE
+            self.queue.remove(task)
+            self.queue.compact()
