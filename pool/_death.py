@@ -17,3 +17,8 @@ class Death:
     stack: str | None = None
     detail: str | None = None
     final: bool = False  # No retry can mend it, and `detail` says what will.
+
+
+def over_memory_limit(used: int, limit: int) -> Death:
+    detail = f"it used {used:,} bytes, which is over memory_limit={limit:,}"
+    return Death("memory-limit", signal="SIGKILL", detail=detail)

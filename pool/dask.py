@@ -9,12 +9,11 @@ except ModuleNotFoundError as error:
     raise
 
 from ._arguments import seconds
-from ._errors import PoolError
-from ._launch.dask.link import DaskLink
+from ._launch.dask.link import DaskSpawner, require_running
 from ._launch.dask.nodes import Nodes
-from ._launch.dask.private_apis import client_status
-from ._launch.launcher import Link, LinkListener, WorkerSpec
+from ._launch.launcher import Capabilities, Spawner, WorkerSpec
 from ._loops.loop import Loop
+from ._platform.system import require_posix
 
 __all__ = ["DaskLauncher"]
 
@@ -26,7 +25,7 @@ class DaskLauncher:
     silent for `node_timeout` seconds counts as lost.
     """
 
-    local = False
+    capabilities = Capabilities()
 
     def __init__(self, client: Client, *, node_timeout: float = 30.0) -> None:
         if not isinstance(client, Client):
@@ -36,7 +35,7 @@ class DaskLauncher:
 
     def default_size(self) -> int:
         """The cluster's cores now, which Dask calls threads."""
-        self._require_running()
+        require_running(self._client)
         cores: int = self._client.scheduler_info(n_workers=0)["total_threads"]
         if not cores:
             raise ValueError(
@@ -45,13 +44,6 @@ class DaskLauncher:
             )
         return cores
 
-    def launch(self, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> Link:
-        self._require_running()
-        return DaskLink(self._nodes, spec, loop, sink)
-
-    def _require_running(self) -> None:
-        if (status := client_status(self._client)) != "running":
-            raise PoolError(
-                f"the Dask client is {status}, and a pool needs one that is running; after a "
-                "long loss of its scheduler, that takes a new client and pool"
-            )
+    def open(self, spec: WorkerSpec, loop: Loop) -> Spawner:
+        require_posix()
+        return DaskSpawner(self._nodes, spec, loop)

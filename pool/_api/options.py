@@ -66,7 +66,7 @@ def configure(options: dict[str, Any]) -> Config:
         raise ValueError("initargs needs an initializer")
     if (launcher := options["launcher"]) is None:
         launcher = LocalLauncher()
-    _require("launcher", launcher, hasattr(launcher, "launch"), "a launcher")
+    _require("launcher", launcher, hasattr(launcher, "capabilities"), "a launcher")
     rules = _rules(options, launcher)
     spec = _spec(options, rules.size)
     import_main = options["import_main"]
@@ -129,7 +129,7 @@ def _rules(options: dict[str, Any], launcher: Launcher) -> Rules:
             "max_tasks_per_worker", options["max_tasks_per_worker"], 1
         ),
         idle_timeout=seconds("idle_timeout", options["idle_timeout"], zero=True),
-        hand_ahead=launcher.local and concurrency == 1,
+        hand_ahead=launcher.capabilities.recalls_tickets and concurrency == 1,
     )
 
 

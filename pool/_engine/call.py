@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .._launch.local.inherited import working_directory
+from .._platform.directory import working_directory
 from .._scheduling import messages
 from .._scheduling.records import Task
 from .._transport import wire

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
 from collections import deque
 from dataclasses import replace
 from itertools import islice
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .._death import Death
 from .._errors import PoolError, SerializationError
-from .._launch.launcher import Link
+from .._launch.launcher import Files, Link
 from .._pickling.exceptions import Report
 from .._pickling.stacks import format_stack
 from .._scheduling.records import Slot, Task
@@ -60,7 +59,8 @@ class Connection:
     @functools.cached_property
     def endpoint(self) -> Endpoint:
         transfers = self._driver.transfers
-        return Endpoint(self.link, transfers.segments, transfers.array_buffers)
+        files = cast(Files, self.link.files)  # Without them, every payload is in its frame.
+        return Endpoint(files, transfers.segments, transfers.array_buffers)
 
     # To the worker
 
@@ -88,15 +88,7 @@ class Connection:
         self.send(Call(start_by=-NEVER, packed=b""))
 
     def is_stopped(self) -> bool:
-        if not (self._driver._config.launcher.local and self.slot.pid and hasattr(os, "waitid")):
-            return False
-        try:
-            return (
-                os.waitid(os.P_PID, self.slot.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
-                is not None
-            )
-        except OSError:
-            return False
+        return self.link.is_stopped()
 
     def give_up(self) -> None:
         self._driver.loop.call_soon(self.abandon)
@@ -104,8 +96,7 @@ class Connection:
     def abandon(self) -> None:
         if not self._gone:
             self.link.abandon()
-            self.link = cast(Link, UnstartedLink())
-            self.exited(Death("signal", signal="SIGKILL"))
+            self.exited(Death("signal", signal="SIGKILL"), b"")
 
     def _send_payload(self, call: Call, payload: Payload) -> None:
         self._note_payload()
@@ -190,12 +181,14 @@ class Connection:
         frames.clear()
 
     def unclaimed(self) -> list[int]:
-        latest = islice(reversed(self._written), self.link.unclaimed())
+        unread = self.link.tickets
+        latest = islice(reversed(self._written), unread.count() if unread else 0)
         return [TICKET.unpack(ticket)[0] for ticket in latest]
 
     def recall(self) -> list[int]:
         """Frames may still go out, but with no ticket the worker skips them."""
-        tickets = self.link.recall() + b"".join(self._tickets)
+        unread = self.link.tickets
+        tickets = (unread.recall() if unread else b"") + b"".join(self._tickets)
         self._tickets.clear()
         recalled = [task_id for task_id, _ in TICKET.iter_unpack(tickets)]
         for task_id, wanted in self._copying.items():
@@ -325,6 +318,8 @@ class Connection:
             raise wire.WireError(f"unknown kind {kind}")
 
     def _receive(self, body: bytes, route: int) -> ReceivedPayload:
+        if route and self.link.files is None:
+            raise wire.WireError("a payload in shared memory")
         try:
             payload = self.endpoint.receive(body, route)
         except Exception:
@@ -347,7 +342,8 @@ class Connection:
         self._scheduler.fleet.retire(self.slot, monotonic())
         self._driver.settle()
 
-    def exited(self, death: Death) -> None:
+    def exited(self, death: Death, unread_tickets: bytes) -> None:
+        self._tickets.insert(0, unread_tickets)  # For `recall` to find.
         if self._gone:
             return
         self._gone = True
@@ -358,18 +354,3 @@ class Connection:
             summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])
             death = replace(death, stack=self._start_error, detail=summary.rstrip("."))
         self._driver.worker_exited(self, death)
-
-
-class UnstartedLink:
-    """The link to a worker that could not be launched, for the moment until that is reported."""
-
-    def recall(self) -> bytes:
-        return b""
-
-    def memory(self) -> int:
-        return 0
-
-    unclaimed = memory
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *args: None

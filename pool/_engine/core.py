@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from .._arguments import DEFAULT, Timeout, time_limit
 from .._errors import PoolError
 from .._in_worker import refuse_while_loading
-from .._launch.local.link import require_posix
 from .._loops.current import current_loop
 from .._platform.greenlets import refuse_eventlet
 from .._scheduling import messages
@@ -94,7 +93,6 @@ class Core:
                 advice = "`await pool.ready()` or `async with` reopens it"
                 raise messages.closed(self.name, f"{how}. {advice}")
             if driver is None:
-                require_posix()
                 refuse_eventlet()
                 refuse_while_loading()
                 driver = self.driver = Driver(self, current_loop())

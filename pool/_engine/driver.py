@@ -12,18 +12,14 @@ import multiprocessing
 import sys
 from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.lowlevel
 
 from .. import events
-from .._death import Death
+from .._death import Death, over_memory_limit
 from .._errors import TaskCancelled
-from .._launch.launcher import Link
-from .._launch.local.command import import_path
-from .._launch.local.inherited import pin_inherited
-from .._launch.local.process import over_memory_limit
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
 from .._scheduling import messages
@@ -36,7 +32,7 @@ from .._transport import wire
 from .._transport.codec import LARGE, dumps, loads, size_of
 from . import output
 from .call import Call
-from .connection import Connection, UnstartedLink
+from .connection import Connection
 from .inspect import StackRequests
 from .packing import Caller, Packing
 from .transfers import Transfers
@@ -63,10 +59,7 @@ class Driver:
         self.scheduler = Scheduler(fleet, self._pack)
         self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
         self.packing = Packing(config, core.caller or Caller())
-        spec = self.packing.spec
-        self._spec = pin_inherited(spec) if config.launcher.local else spec
-        self._sys_path: list[str] = []
-        self._path: list[str] = []
+        self._spawner = config.launcher.open(self.packing.spec, loop)
         self._settling = self._turn_due = self._pulsing = False
         self._timer_at = NEVER
         self._cancel_timer: Callback = nothing
@@ -78,7 +71,7 @@ class Driver:
 
     def start(self) -> None:
         self.loop.on_end(self.abandon)
-        if self._config.launcher.local:
+        if self._config.launcher.capabilities.shares_output:
             output.keep_in_order(id(self))
         self._outbox.emit(events.PoolStarted)
         # Published first, so that what its listeners set up is in place for the workers.
@@ -214,6 +207,7 @@ class Driver:
         self.scheduler.destroy(monotonic())
         for connection in list(self.connections.values()):
             connection.abandon()
+        self._spawner.abandon()
         self.transfers.abandon()
         self.settle()
         self._bus.cancel_listeners()
@@ -299,14 +293,12 @@ class Driver:
         self._flush()
 
     def _flush(self) -> None:
-        if sys.path != self._sys_path and self._config.launcher.local:
-            self._sys_path = sys.path.copy()
-            self._path = import_path(self._config.spec)
+        path = self._spawner.import_path()
         observer = self._core.observer
         settings = observer and observer.settings()
         unflushed = self.unflushed
         while unflushed:
-            unflushed.popitem()[0].flush(settings, self._path)
+            unflushed.popitem()[0].flush(settings, path)
 
     def _tick(self) -> None:
         if self.forked:
@@ -373,7 +365,8 @@ class Driver:
     def _wind_down(self) -> None:
         if not self._holds:
             self.scheduler.wind_down(monotonic())
-        if self.scheduler.fleet.gone and not self.transfers.threads:
+        finished = self.scheduler.fleet.gone and not self.transfers.threads
+        if finished and self._spawner.close(then=self.settle):
             self.ended = self._turn_due = self._pulsing = True
             self._timer_at = -NEVER
             self._cancel_timer()
@@ -424,20 +417,17 @@ class Driver:
         config, observer = self._config, self._core.observer
         to_load, copies = self.packing.new_worker()
         connection = self.connections[slot] = Connection(self, slot, copies)
-        try:
-            connection.link = config.launcher.launch(self._spec, self.loop, connection)
-        except Exception as error:
-            connection.link = cast(Link, UnstartedLink())
-            death = Death("start-failed", detail=f"it could not be launched: {error}")
-            self.loop.call_soon(lambda: connection.exited(death))
+        connection.link = self._spawner.launch(connection)
+        can = config.launcher.capabilities
         start = {
             "to_load": to_load,
             "concurrency": config.rules.concurrency,
             "memory_is_limited": config.spec.memory_limit is not None,
-            "argv": [str(arg) for arg in sys.argv] if config.launcher.local else [""],
-            "local": config.launcher.local,
+            "argv": [str(arg) for arg in sys.argv] if can.shares_files else [""],
+            "follows_caller": can.shares_files,
+            "passes_descriptors": can.passes_descriptors,
             # As in multiprocessing's own children, so that a manager's proxies work.
-            "authkey": config.launcher.local and bytes(multiprocessing.current_process().authkey),
+            "authkey": can.shares_authkey and bytes(multiprocessing.current_process().authkey),
             "settings": observer and observer.settings(),
         }
         connection.link.send(b"", wire.frame(wire.CONFIG, 0, dumps(start, 5)))

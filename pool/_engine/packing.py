@@ -90,7 +90,7 @@ class Packing:
             script = None
         self._entries = entries = _Reducers(script)
         self._variables = Variables(entries)
-        self._packer = Packer(config.launcher.local, entries)
+        self._packer = Packer(config.launcher.capabilities.passes_descriptors, entries)
         self._by_reference: dict[object, bytes] = {}
         self._to_load: dict[str, Any] = {
             "module": config.module,

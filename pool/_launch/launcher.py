@@ -1,7 +1,8 @@
-"""The seam between a pool and wherever its workers run.
+"""What a pool needs from wherever its workers run.
 
-Every method here is called on the pool's event loop, and none may block. A link calls its sink
-only from the loop or from `poll`, never from within another of its own methods.
+A `Launcher` opens a `Spawner` for each run of a pool, and that gives a `Link` for each worker.
+Every method is called on the pool's event loop, and none may block. A link calls its listener only
+from the loop or from `poll`, never from within another of its own methods.
 """
 
 from __future__ import annotations
@@ -11,20 +12,120 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from .._death import Death
-    from .._loops.loop import Loop
+    from .._loops.loop import Callback, Loop
     from .._transport.shared_buffer import Descriptor
 
 
 @dataclass(frozen=True)
+class Capabilities:
+    """What a launcher's workers have in common with the pool's process."""
+
+    # The file system and the command line, so they follow its `sys.path` and directory.
+    shares_files: bool = False
+    # Standard output, so the pool keeps the program's lines in order with theirs.
+    shares_output: bool = False
+    # They may be given multiprocessing's secret key, which a manager's proxies need.
+    shares_authkey: bool = False
+    # Links have `files`, so values can cross in shared memory.
+    passes_descriptors: bool = False
+    # Links have `tickets`, and workers read the same clock, so tasks can be handed ahead.
+    recalls_tickets: bool = False
+
+
+@dataclass(frozen=True)
 class WorkerSpec:
-    """How to start a worker's interpreter. `neighbours` is how many share the machine's CPUs."""
+    """How to start a worker's interpreter."""
 
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     python_args: tuple[str, ...] | None = None
     memory_limit: int | None = None
-    neighbours: int = 1
-    inherited_fds: tuple[int, ...] = ()  # Open in a local worker under the same numbers.
+    neighbours: int = 1  # How many workers share the machine's CPUs.
+    inherited_fds: tuple[int, ...] = ()  # Open in the worker under the same numbers.
+
+
+class Launcher(Protocol):
+    """Says where workers run. Several pools may share one."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def default_size(self) -> int:
+        """What `size="auto"` means."""
+
+    def open(self, spec: WorkerSpec, loop: Loop) -> Spawner:
+        """Called when a run of a pool starts. Raises if this system cannot run a pool."""
+
+
+class Spawner(Protocol):
+    """Starts the workers of one run of a pool."""
+
+    def launch(self, listener: LinkListener) -> Link:
+        """Begin to start a worker. It never raises: a failure is reported as the worker's exit."""
+
+    def import_path(self) -> list[str]:
+        """What workers add to `sys.path`. Asked often, so it is the same list until it changes."""
+
+    def close(self, then: Callback) -> bool:
+        """Called once every link has ended. If it returns False, call it again after `then`."""
+
+    def abandon(self) -> None:
+        """Close without the loop. May block briefly."""
+
+
+class Link(Protocol):
+    """One worker. After it has ended, requests to it are dropped."""
+
+    @property
+    def tickets(self) -> Tickets | None: ...
+
+    @property
+    def files(self) -> Files | None: ...
+
+    def send(self, tickets: bytes, frames: bytes) -> None:
+        """Write tickets, then frames, on the task channel."""
+
+    def control(self, frames: bytes) -> None:
+        """Write on the control channel."""
+
+    def poll(self) -> object:
+        """Give the listener now whatever has arrived."""
+
+    def dump(self) -> None:
+        """Get a stack from a worker whose helper thread cannot answer."""
+
+    def memory(self) -> int:
+        """The worker's own resident bytes, as last known."""
+
+    def is_stopped(self) -> bool:
+        """Whether the worker is known to be suspended, as by SIGSTOP."""
+
+    def rest(self) -> None:
+        """The worker is idle, so its memory needs less watching until the next `send`."""
+
+    def kill(self) -> None:
+        """End the worker and every process that it started."""
+
+    def abandon(self) -> None:
+        """Kill, and free everything without the loop or the listener. May block briefly."""
+
+
+class Tickets(Protocol):
+    """The tickets that a living worker has been sent and has not read."""
+
+    def count(self) -> int: ...
+
+    def recall(self) -> bytes:
+        """Take them back, so that the worker skips their tasks."""
+
+
+class Files(Protocol):
+    """Passes descriptors to and from a worker, each batch ahead of its frame."""
+
+    def send_files(self, files: list[Descriptor], required: bool = True) -> None:
+        """If the worker has too many unread, these wait, or raise `OSError` if not `required`."""
+
+    def receive_files(self, count: int) -> list[Descriptor]: ...
 
 
 class LinkListener(Protocol):
@@ -45,63 +146,5 @@ class LinkListener(Protocol):
     def displaced(self) -> None:
         """The worker would be better placed elsewhere. Replace it once its tasks have ended."""
 
-    def exited(self, death: Death) -> None:
+    def exited(self, death: Death, unread_tickets: bytes) -> None:
         """Comes last and exactly once, after all that the worker wrote, even if it never ran."""
-
-
-class Link(Protocol):
-    """One worker."""
-
-    def send(self, tickets: bytes, frames: bytes) -> None:
-        """Write tickets, then frames, on the task channel."""
-
-    def control(self, frames: bytes) -> None:
-        """Write on the control channel."""
-
-    def recall(self) -> bytes:
-        """Take back the tickets that the worker has not read. If remote, only from `exited`."""
-
-    def unclaimed(self) -> int:
-        """How many tickets the worker is known not to have read."""
-
-    def poll(self) -> object:
-        """Give the sink now whatever has arrived."""
-
-    def dump(self) -> None:
-        """Get a stack by signal, from a worker whose helper thread cannot answer."""
-
-    def memory(self) -> int:
-        """The worker's own resident bytes, as last known."""
-
-    def rest(self) -> None:
-        """The worker is idle, so its memory needs less watching until the next `send`."""
-
-    def kill(self) -> None:
-        """End the worker and its process group."""
-
-    def abandon(self) -> None:
-        """Kill, and free everything without the loop. The sink hears no more. May block briefly."""
-
-    def send_files(self, files: list[Descriptor], required: bool = True) -> None:
-        """Pass descriptors ahead of their frame. Local links only.
-
-        If the worker has too many unread, they wait for their turn. Those that are not `required`
-        raise `OSError` instead.
-        """
-
-    def receive_files(self, count: int) -> list[Descriptor]:
-        """Take the descriptors that came ahead of a frame. Local links only."""
-
-
-class Launcher(Protocol):
-    """Starts workers."""
-
-    @property
-    def local(self) -> bool:
-        """Whether workers share this machine's clock, memory, `sys.path` and ticket pipes."""
-
-    def default_size(self) -> int:
-        """What `size="auto"` means."""
-
-    def launch(self, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> Link:
-        """Begin to start a worker. An exception counts as a failed start."""

@@ -22,6 +22,13 @@ _GIL_FREE_COPY = 256 << 10  # A shorter copy is over before the GIL could change
 _loaded: list[Any] = []
 
 
+def require_posix() -> None:
+    if sys.platform == "win32":
+        from .._errors import PoolError
+
+        raise PoolError("glasspool runs on Linux and macOS. On Windows, use WSL or a container.")
+
+
 def anonymous_file() -> int:
     """A file with no name, which the kernel frees when its last holder is gone."""
     fd = _memfd()

@@ -33,7 +33,7 @@ class Worker:
         if not config["memory_is_limited"]:  # Memory kept for reuse would count against a limit.
             channel.endpoint.array_buffers = ArrayBuffers(count=2)
         self._control = control = Control(channel, config["concurrency"])
-        self._loader = Loader(control, config["local"])
+        self._loader = Loader(control, config["passes_descriptors"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
         self._finalizer: Iterator[Any] = iter(())
         self._ending = Ending(channel)
@@ -52,7 +52,7 @@ class Worker:
         directory = current_directory()
         loaded = self._loader.start(self._config.pop("to_load"), self._initialize)
         # A directory that the module or initializer has chosen stays.
-        self._follows_caller = self._config["local"] and directory == current_directory()
+        self._follows_caller = self._config["follows_caller"] and directory == current_directory()
         self._runner.reset_cpu()
         flush_output()
         self._channel.send(wire.READY, 0, dumps((list(registry), loaded), 5))

@@ -42,7 +42,7 @@ async def test_workers_leave_a_crowded_node_for_one_that_joins_but_finish_their_
     assert_books_balance(recorder, pool.stats())
 
 
-class Tenant:
+class PlacedWorker:
     def __init__(self, idle=False, leaving=False):
         self.idle, self.leaving = idle, leaving
 
@@ -59,19 +59,21 @@ class Tenant:
     ],
 )
 def test_no_more_workers_move_than_it_takes_to_relieve_a_node(cores, loads, moves):
-    nodes = [Node("", c, {Tenant() for _ in range(n)}) for c, n in zip(cores, loads, strict=True)]
+    nodes = [
+        Node("", c, {PlacedWorker() for _ in range(n)}) for c, n in zip(cores, loads, strict=True)
+    ]
     movers = misplaced(nodes)
     assert len(movers) == moves
-    for tenant in movers:
-        tenant.leaving = True
+    for worker in movers:
+        worker.leaving = True
     assert misplaced(nodes) == []
 
 
 def test_idle_workers_move_first_and_never_to_a_faulty_node():
-    idle = Tenant(idle=True)
-    crowded = Node("", 2, {Tenant(), idle, Tenant()})
+    idle = PlacedWorker(idle=True)
+    crowded = Node("", 2, {PlacedWorker(), idle, PlacedWorker()})
     assert misplaced([crowded, Node("", 2)]) == [idle]
-    assert misplaced([crowded, Node("", 2, shunned=True)]) == []
+    assert misplaced([crowded, Node("", 2, avoided=True)]) == []
 
 
 async def test_with_no_nodes_the_error_says_so_and_a_later_node_is_used(cluster, make_pool):

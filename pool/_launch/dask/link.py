@@ -11,9 +11,10 @@ import contextlib
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from dataclasses import asdict
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from ..._death import Death
+from ..._errors import PoolError
 from ..._loops.inbox import Inbox
 from ..._loops.loop import Callback, Loop
 from ..._platform.forks import disown_after_fork
@@ -25,9 +26,8 @@ from .private_apis import call_handler, client_loop, client_status, close_socket
 from .relay import HANDLER
 
 if TYPE_CHECKING:
+    from distributed import Client
     from distributed.comm import Comm
-
-    from ..._transport.shared_buffer import Descriptor
 
 _SUSPECT_AFTER = 4  # Missed heartbeats, after which new workers avoid the node.
 _LOOP_END = 0.2  # From a loop's cancelling its tasks to its closing.
@@ -35,18 +35,46 @@ _ORPHANED = Death("node-lost", detail="its Dask client was closed")
 _KILLED = Death("signal", signal="SIGKILL")
 
 
+def require_running(client: Client) -> None:
+    if (status := client_status(client)) != "running":
+        raise PoolError(
+            f"the Dask client is {status}, and a pool needs one that is running; after a "
+            "long loss of its scheduler, that takes a new client and pool"
+        )
+
+
+class DaskSpawner:
+    def __init__(self, nodes: Nodes, spec: WorkerSpec, loop: Loop) -> None:
+        self._link_arguments = nodes, spec, loop
+        self._no_entries: list[str] = []
+
+    def launch(self, listener: LinkListener) -> DaskLink:
+        return DaskLink(*self._link_arguments, listener)
+
+    def import_path(self) -> list[str]:
+        """A worker takes its node's path."""
+        return self._no_entries
+
+    def close(self, then: Callback) -> bool:
+        return True
+
+    def abandon(self) -> None:
+        """Each link has closed its own comm."""
+
+
 class DaskLink:
     """Runs on the pool's loop."""
 
-    def __init__(self, nodes: Nodes, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> None:
+    tickets = files = None
+
+    def __init__(self, nodes: Nodes, spec: WorkerSpec, loop: Loop, listener: LinkListener) -> None:
         self._loop = loop
-        self._sink = sink
+        self._listener = listener
         self._inbox: Inbox[Message] = Inbox(self._schedule, self._drain)
         self._over = False
         self._memory = 0
         self._sent = 0  # Bytes of tickets.
         self._latest = bytearray()  # The tickets of all tasks that can still be unfinished.
-        self._unclaimed = b""
         self._session = Session(nodes, spec, self._post)
         self._channel = self._session.channel
 
@@ -61,18 +89,14 @@ class DaskLink:
     def control(self, frames: bytes) -> None:
         self._channel.send_urgent("control", frames)
 
-    def recall(self) -> bytes:
-        tickets, self._unclaimed = self._unclaimed, b""
-        return tickets
-
-    def unclaimed(self) -> int:
-        return 0
-
     def dump(self) -> None:
         self._channel.send_urgent("dump")
 
     def memory(self) -> int:
         return self._memory
+
+    def is_stopped(self) -> bool:
+        return False
 
     def rest(self) -> None:
         if not self._session.idle:
@@ -85,12 +109,6 @@ class DaskLink:
     def abandon(self) -> None:
         self._over = True
         self._session.abandon()
-
-    def send_files(self, files: list[Descriptor], required: bool = True) -> NoReturn:
-        raise OSError("descriptors cannot cross to another machine")
-
-    def receive_files(self, count: int) -> NoReturn:
-        raise OSError("descriptors cannot cross from another machine")
 
     def _post(self, batch: Sequence[Message]) -> None:
         """From either loop."""
@@ -114,17 +132,17 @@ class DaskLink:
             if name == "data":
                 budget -= len(args[0])
                 self._channel.used(len(args[0]))
-                self._sink.received(bytes(args[0]))  # A view, if the node is in this process.
+                self._listener.received(bytes(args[0]))  # A view, if the node is in this process.
             elif name == "memory":
                 self._memory = args[0]
             elif name == "spawned":
-                self._sink.spawned(args[0], self._session.address)
+                self._listener.spawned(args[0], self._session.address)
             elif name == "output_ended":
-                self._sink.output_ended()
+                self._listener.output_ended()
             elif name == "dumped":
-                self._sink.dumped(*args)
+                self._listener.dumped(*args)
             elif name == "displaced":
-                self._sink.displaced()
+                self._listener.displaced()
             elif name == "ended":
                 self._ended(*args)
             elif name == "cancelled":
@@ -132,15 +150,14 @@ class DaskLink:
                 self._loop.call_later(_LOOP_END, lambda: self._post([("ended", _ORPHANED, None)]))
 
     def _ended(self, death: Death, claimed: int | None) -> None:
-        """A lost node cannot say what its worker `claimed`, so that is all that left here."""
+        """A lost node cannot say which tickets were `claimed`, so all that were sent count."""
         self._over = True
         if claimed is None:
             unclaimed = sum(len(m[2]) for m in self._channel.unsent if m[0] == "data")
         else:
             unclaimed = self._sent - claimed
-        self._unclaimed = bytes(self._latest[-unclaimed:]) if unclaimed else b""
         self._channel.unsent.clear()
-        self._sink.exited(death)
+        self._listener.exited(death, bytes(self._latest[-unclaimed:]) if unclaimed else b"")
 
 
 class Session:
@@ -161,10 +178,17 @@ class Session:
         self._comm: Comm | None = None
         self._death: Death | None = None
         self._claimed: int | None = None
-        if self._loop.is_closed():
-            raise RuntimeError("the Dask client's event loop has ended")
-        disown_after_fork(self)
-        self.call(self._start)
+        self._task: asyncio.Task[None] | None = None
+        try:
+            require_running(nodes.client)
+            if self._loop.is_closed():
+                raise PoolError("the Dask client's event loop has ended")
+        except PoolError as error:
+            death = Death("start-failed", detail=f"it could not be launched: {error}")
+            post([("ended", death, None)])
+        else:
+            disown_after_fork(self)
+            self.call(self._start)
 
     def call(self, callback: Callback) -> None:
         """From either loop. A loop that has closed has ended the session."""
@@ -202,7 +226,7 @@ class Session:
         elif self._node is not None:
             self._missed += 1
             if self._missed > _SUSPECT_AFTER:
-                self._node.shun()
+                self._node.avoid()
             if self._missed * self._beat > self._nodes.timeout:
                 self.end(self._lose(f"was silent for node_timeout={self._nodes.timeout:g} s"))
 
@@ -240,7 +264,8 @@ class Session:
 
     def end(self, death: Death) -> None:
         self._death = self._death or death
-        self._task.cancel()
+        if self._task is not None:
+            self._task.cancel()
 
     def _finish(self, task: asyncio.Task[None]) -> None:
         self._timer.cancel()
@@ -256,8 +281,8 @@ class Session:
         if self._node is not None:
             failed_to_start = not self.worked and (death.exit_code or death.cause == "start-failed")
             if failed_to_start:
-                self._node.shun()
-            elif self.worked and not self._node.shunned:
+                self._node.avoid()
+            elif self.worked and not self._node.avoided:
                 self._node.faults = 0
         self._post([("ended", death, self._claimed)])
 

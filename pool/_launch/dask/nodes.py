@@ -18,8 +18,8 @@ from .private_apis import connection_args, run_on_node, running_cores
 
 SURVEY_EVERY = 0.5
 CONNECT_TIMEOUT = 3.0  # Dask retries a refused connection for this long.
-SHUN_FOR = 5.0  # Doubles with each fault in a row.
-MAX_SHUN = 600.0
+AVOID_FOR = 5.0  # Doubles with each fault in a row.
+MAX_AVOID = 600.0
 CANCEL_GRACE = 0.25
 
 T = TypeVar("T")
@@ -29,8 +29,8 @@ class NoNodeError(Exception):
     """Its text is a clause that says why no node can take a worker."""
 
 
-class Tenant(Protocol):
-    """A worker, as far as placing it goes."""
+class PlacedWorker(Protocol):
+    """What placement needs to know about a worker."""
 
     idle: bool
     leaving: bool
@@ -42,35 +42,35 @@ class Tenant(Protocol):
 class Node:
     address: str
     cores: int = 1
-    tenants: set[Tenant] = field(default_factory=set)
-    shunned: bool = False  # It is used only if no other node will do, until it passes a check.
+    workers: set[PlacedWorker] = field(default_factory=set)
+    avoided: bool = False  # It is used only if no other node will do, until it passes a check.
     faults: int = 0
     check_at: float = 0.0
 
-    def shun(self) -> None:
-        if not self.shunned:
-            self.shunned = True
-            self.check_at = monotonic() + min(SHUN_FOR * 2 ** min(self.faults, 10), MAX_SHUN)
+    def avoid(self) -> None:
+        if not self.avoided:
+            self.avoided = True
+            self.check_at = monotonic() + min(AVOID_FOR * 2 ** min(self.faults, 10), MAX_AVOID)
             self.faults += 1
 
-    def staying(self) -> list[Tenant]:
-        return [tenant for tenant in self.tenants if not tenant.leaving]
+    def staying(self) -> list[PlacedWorker]:
+        return [worker for worker in self.workers if not worker.leaving]
 
 
-def roomiest(loads: dict[Node, int]) -> Node:
-    return min(loads, key=lambda node: (node.shunned, (loads[node] + 1) / node.cores))
+def least_loaded(loads: dict[Node, int]) -> Node:
+    return min(loads, key=lambda node: (node.avoided, (loads[node] + 1) / node.cores))
 
 
-def misplaced(nodes: Iterable[Node]) -> list[Tenant]:
+def misplaced(nodes: Iterable[Node]) -> list[PlacedWorker]:
     """The workers that should leave nodes with more workers than cores, for less crowded ones."""
-    staying = {node: sorted(node.staying(), key=lambda tenant: tenant.idle) for node in nodes}
-    loads = {node: len(tenants) for node, tenants in staying.items()}
-    for _ in range(sum(len(node.tenants) - load for node, load in loads.items())):
-        loads[roomiest(loads)] += 1
+    staying = {node: sorted(node.staying(), key=lambda worker: worker.idle) for node in nodes}
+    loads = {node: len(workers) for node, workers in staying.items()}
+    for _ in range(sum(len(node.workers) - load for node, load in loads.items())):
+        loads[least_loaded(loads)] += 1
     movers = []
     while crowded := [node for node in loads if loads[node] > node.cores and staying[node]]:
-        source, target = max(crowded, key=lambda n: loads[n] / n.cores), roomiest(loads)
-        if target.shunned or (loads[target] + 1) / target.cores >= loads[source] / source.cores:
+        source, target = max(crowded, key=lambda n: loads[n] / n.cores), least_loaded(loads)
+        if target.avoided or (loads[target] + 1) / target.cores >= loads[source] / source.cores:
             break
         movers.append(staying[source].pop())
         loads[source] -= 1
@@ -105,12 +105,12 @@ class Nodes:
         self.client = client
         self.timeout = timeout
         self._nodes: dict[str, Node] = {}
-        self._homes: dict[Tenant, Node] = {}
+        self._node_of: dict[PlacedWorker, Node] = {}
         self._surveying = asyncio.Lock()
         self._surveyed = self._lost_at = -math.inf
         self._watcher: asyncio.Task[None] | None = None
 
-    async def place(self, tenant: Tenant) -> tuple[Node, Comm]:
+    async def place(self, worker: PlacedWorker) -> tuple[Node, Comm]:
         tried: set[Node] = set()
         reason = "the Dask cluster has no running nodes; start one, or call wait_for_workers first"
         while True:
@@ -122,27 +122,27 @@ class Nodes:
                     raise NoNodeError(reason)
                 await asyncio.sleep(SURVEY_EVERY)
                 continue
-            node = self._homes[tenant] = roomiest(loads)
-            node.tenants.add(tenant)
+            node = self._node_of[worker] = least_loaded(loads)
+            node.workers.add(worker)
             self._watcher = self._watcher or asyncio.create_task(self._watch())
             try:
                 return node, await self._open(node)
             except NoNodeError as error:
                 reason = str(error)
                 tried.add(node)
-                node.shun()
-                self.release(tenant)
+                node.avoid()
+                self.release(worker)
 
-    def release(self, tenant: Tenant) -> None:
-        if node := self._homes.pop(tenant, None):
-            node.tenants.remove(tenant)
-        if self._watcher and not self._homes:
+    def release(self, worker: PlacedWorker) -> None:
+        if node := self._node_of.pop(worker, None):
+            node.workers.remove(worker)
+        if self._watcher and not self._node_of:
             self._watcher.cancel()
             self._watcher = None
 
     def lost(self, node: Node) -> None:
         self._lost_at = monotonic()
-        node.shun()
+        node.avoid()
 
     def threads_each(self, node: Node, size: int) -> int:
         """The node's cores, divided among its share of a pool of `size`."""
@@ -162,7 +162,7 @@ class Nodes:
                 raise NoNodeError(f"the Dask scheduler cannot be reached ({error!r})") from error
             self._surveyed = began
         # A node that has paused is not listed, but keeps its workers.
-        known = {node.address: node for node in (*self._homes.values(), *self._nodes.values())}
+        known = {node.address: node for node in (*self._node_of.values(), *self._nodes.values())}
         self._nodes = {address: known.get(address) or Node(address) for address in cores}
         for address, node in self._nodes.items():
             node.cores = max(1, cores[address])
@@ -197,15 +197,15 @@ class Nodes:
                 with contextlib.suppress(NoNodeError):
                     await self._survey()
                 for node in self._nodes.values():
-                    if node.shunned and node.check_at <= monotonic():
-                        node.check_at = monotonic() + self.timeout + SHUN_FOR
+                    if node.avoided and node.check_at <= monotonic():
+                        node.check_at = monotonic() + self.timeout + AVOID_FOR
                         checks.create_task(self._check(node))
-                for tenant in misplaced(self._nodes.values()):
-                    tenant.displace()
+                for worker in misplaced(self._nodes.values()):
+                    worker.displace()
 
     async def _check(self, node: Node) -> None:
         try:
             (await self._open(node)).abort()
-            node.shunned = False
+            node.avoided = False
         except NoNodeError:
-            node.check_at = monotonic() + SHUN_FOR
+            node.check_at = monotonic() + AVOID_FOR

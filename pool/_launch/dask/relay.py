@@ -14,8 +14,8 @@ from ..._death import Death
 from ..._loops.asyncio_loop import AsyncioLoop
 from ..._loops.loop import Callback, nothing
 from ..._platform import system
-from ..launcher import Link, WorkerSpec
-from ..local.link import LocalLauncher, require_posix
+from ..launcher import WorkerSpec
+from ..local.link import LocalLauncher
 from .channel import Channel, Message
 from .private_apis import add_handler
 
@@ -28,7 +28,7 @@ VERSION = version("glasspool")
 
 
 def install(pool_version: str, dask_worker: Worker) -> None:
-    require_posix()
+    system.require_posix()
     if pool_version != VERSION:
         raise RuntimeError(f"it has glasspool {VERSION}, and the pool has {pool_version}")
     add_handler(dask_worker, HANDLER, serve)
@@ -40,7 +40,7 @@ async def serve(comm: Comm, spec: dict[str, Any], threads: int, beat: float) -> 
     neighbours = math.ceil(system.usable_cpus() / threads)
     relay = Relay(WorkerSpec(**{**spec, "neighbours": neighbours}), beat)
     with contextlib.closing(relay), contextlib.suppress(OSError):
-        await relay.channel.run(comm, relay.obey)
+        await relay.channel.run(comm, relay.carry_out)
 
 
 class _PausingLoop(AsyncioLoop):
@@ -73,7 +73,7 @@ class _PausingLoop(AsyncioLoop):
 
 
 class Relay:
-    """The sink of a local link."""
+    """Listens to a local worker's link, and passes everything on to the pool."""
 
     def __init__(self, spec: WorkerSpec, beat: float) -> None:
         self._loop = _PausingLoop(asyncio.get_running_loop())
@@ -81,20 +81,16 @@ class Relay:
         self._beat = beat
         self._tickets = 0  # Bytes of them given to the worker.
         self._cancel_beat: Callback = nothing
-        self._link: Link | None = None
-        try:
-            self._link = LocalLauncher().launch(spec, self._loop, self)
-        except Exception as error:
-            self.exited(Death("start-failed", detail=f"its node could not launch it: {error}"))
+        self._spawner = LocalLauncher().open(spec, self._loop)
+        self._link = self._spawner.launch(self)
         self._heartbeat()
 
     def _heartbeat(self) -> None:
-        self.channel.send_urgent("memory", self._link.memory() if self._link else 0)
+        self.channel.send_urgent("memory", self._link.memory())
         self._cancel_beat = self._loop.call_later(self._beat, self._heartbeat)
 
-    def obey(self, batch: Sequence[Message]) -> None:
-        if (link := self._link) is None:
-            return
+    def carry_out(self, batch: Sequence[Message]) -> None:
+        link = self._link
         for name, *args in batch:
             if name == "data":
                 frames, tickets = args
@@ -113,14 +109,14 @@ class Relay:
 
     def close(self) -> None:
         self._cancel_beat()
-        if self._link is not None:
-            self._link.abandon()
+        self._link.abandon()
+        self._spawner.abandon()
 
     def spawned(self, pid: int, node: str | None = None) -> None:
         self.channel.send("spawned", pid)
 
     def received(self, data: bytes) -> None:
-        if not self._tickets and self._link is not None:
+        if not self._tickets:
             # The pool checks a fresh worker's size as soon as it is ready.
             self.channel.send("memory", self._link.memory())
         self.channel.send_data(data)
@@ -135,7 +131,5 @@ class Relay:
     def displaced(self) -> None:
         self.channel.send("displaced")
 
-    def exited(self, death: Death) -> None:
-        link, self._link = self._link, None
-        claimed = self._tickets - len(link.recall()) if link else 0
-        self.channel.send("exited", astuple(death), claimed)
+    def exited(self, death: Death, unread_tickets: bytes) -> None:
+        self.channel.send("exited", astuple(death), self._tickets - len(unread_tickets))

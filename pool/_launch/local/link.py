@@ -10,19 +10,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..._death import Death
-from ..._errors import PoolError
 from ..._loops.loop import Callback, Loop, nothing
 from ..._pickling.stacks import format_dump
 from ..._platform import system
 from ..._platform.forks import descriptor_lock, disown_after_fork
 from ..._transport import fd_passing
-from ..._transport.wire import TICKET
-from ..launcher import LinkListener, WorkerSpec
+from ..launcher import Capabilities, LinkListener, WorkerSpec
+from .command import import_path
+from .inherited import PinnedSpec, pin_inherited
 from .pipes import Pipes
+from .process import WorkerProcess
 
 if TYPE_CHECKING:
     from ..._transport.shared_buffer import Descriptor
-    from .process import WorkerProcess
 
 _DUMP_POLL = 0.01
 _SEND_AGAIN = 0.002
@@ -39,18 +39,42 @@ _unspawned: dict[Loop, list[LocalLink]] = {}  # Only the first few of each loop 
 
 
 class LocalLauncher:
-    local = True
+    capabilities = Capabilities(
+        shares_files=True,
+        shares_output=True,
+        shares_authkey=True,
+        passes_descriptors=True,
+        recalls_tickets=True,
+    )
 
     def default_size(self) -> int:
         return max(1, int(system.usable_cpus()) - 1)
 
-    def launch(self, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> LocalLink:
-        return LocalLink(spec, loop, sink)
+    def open(self, spec: WorkerSpec, loop: Loop) -> LocalSpawner:
+        system.require_posix()
+        return LocalSpawner(spec, loop)
 
 
-def require_posix() -> None:
-    if sys.platform == "win32":
-        raise PoolError("glasspool runs on Linux and macOS. On Windows, use WSL or a container.")
+class LocalSpawner:
+    def __init__(self, spec: WorkerSpec, loop: Loop) -> None:
+        self._spec = pin_inherited(spec)
+        self._loop = loop
+        self._sys_path: list[str] = []
+        self._import_path: list[str] = []
+
+    def launch(self, listener: LinkListener) -> LocalLink:
+        return LocalLink(self._spec, self._loop, listener)
+
+    def import_path(self) -> list[str]:
+        if sys.path != self._sys_path:
+            self._sys_path, self._import_path = sys.path.copy(), import_path(self._spec)
+        return self._import_path
+
+    def close(self, then: Callback) -> bool:
+        return True
+
+    def abandon(self) -> None:
+        """Each link has freed what it held."""
 
 
 class _Writer:
@@ -108,11 +132,11 @@ class _Writer:
 class LocalLink:
     """One worker, through the pool's ends of its pipes."""
 
-    def __init__(self, spec: WorkerSpec, loop: Loop, sink: LinkListener) -> None:
+    def __init__(self, spec: PinnedSpec, loop: Loop, listener: LinkListener) -> None:
         self._spec = spec
         self._loop = loop
-        self._sink = sink
-        self._pipes = Pipes()
+        self._listener = listener
+        self._pipes = self.tickets = Pipes()
         self._process: WorkerProcess | None = None  # Until it is this worker's turn to be spawned.
         self._tasks, self._control = _Writer(loop), _Writer(loop)
         self._unsent_files: deque[list[Descriptor]] = deque()
@@ -125,14 +149,16 @@ class LocalLink:
         if len(line) <= _MAX_SPAWNING:
             self._spawn()
 
+    @property
+    def files(self) -> LocalLink:
+        return self
+
     def _spawn(self) -> None:
         loop, pipes = self._loop, self._pipes
         if self._spec.memory_limit is not None and not system.can_measure_memory():
             self._end_unspawned(Death("start-failed", detail=_NO_PROC, final=True))
             return
         try:
-            from .process import WorkerProcess
-
             with descriptor_lock:
                 pipes.open()
                 self._process = WorkerProcess(
@@ -171,7 +197,7 @@ class LocalLink:
         pipes = self._pipes
         pipes.close_theirs()
         self._leave_line()
-        self._sink.spawned(self._process.pid)
+        self._listener.spawned(self._process.pid)
         self._reading = True
         self._loop.watch(pipes.results, self.poll)
         # Not before now: a worker does nothing until told, so it cannot outrun its watchdog.
@@ -191,15 +217,6 @@ class LocalLink:
     def control(self, frames: bytes) -> None:
         self._control.write(frames)
 
-    def recall(self) -> bytes:
-        try:
-            return os.read(self._pipes.tickets_in, 65536) if self._pipes.is_open else b""
-        except BlockingIOError:
-            return b""
-
-    def unclaimed(self) -> int:
-        return 0 if self._closed else self._pipes.ticket_bytes() // TICKET.size
-
     def poll(self) -> bool:
         if not self._reading:
             return False
@@ -208,10 +225,10 @@ class LocalLink:
         except BlockingIOError:
             return False
         if data:
-            self._sink.received(data)
+            self._listener.received(data)
             return True
         self._stop_reading()
-        self._sink.output_ended()
+        self._listener.output_ended()
         return False
 
     def dump(self) -> None:
@@ -224,7 +241,7 @@ class LocalLink:
         """Nothing marks a dump's end, so wait until it has stopped growing."""
         now = self._pipes.dump_size()
         if now == size > 0 or not tries:
-            self._sink.dumped(self._read_dump())
+            self._listener.dumped(self._read_dump())
         else:
             again = lambda: self._await_dump(now, tries - 1)  # noqa: E731
             self._cancel_dump = self._loop.call_later(_DUMP_POLL, again)
@@ -235,6 +252,9 @@ class LocalLink:
 
     def memory(self) -> int:
         return self._process.memory() if self._process else 0
+
+    def is_stopped(self) -> bool:
+        return self._process is not None and self._process.is_stopped()
 
     def rest(self) -> None:
         if self._process is not None:
@@ -294,7 +314,7 @@ class LocalLink:
             return
         self._detach()
         try:
-            self._sink.exited(death)
+            self._listener.exited(death, self._pipes.recall())
         finally:
             self._close_files()
             if self._process is not None:

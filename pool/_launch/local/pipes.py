@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, ClassVar
 from ..._platform import system
 from ..._platform.forks import descriptor_lock
 from ..._transport import fd_passing
+from ..._transport.wire import TICKET
 
 if sys.platform != "win32":  # Not on first use, when there may be no descriptor to import with.
     import fcntl
@@ -93,11 +94,18 @@ class Pipes:
         self._close({reading, writing})
         return both, both
 
-    def ticket_bytes(self) -> int:
+    def count(self) -> int:
+        """How many tickets are unread."""
         if not self.is_open:
             return 0
         waiting = fcntl.ioctl(self.tickets_in, termios.FIONREAD, bytes(4))
-        return int.from_bytes(waiting, sys.byteorder)
+        return int.from_bytes(waiting, sys.byteorder) // TICKET.size
+
+    def recall(self) -> bytes:
+        try:
+            return os.read(self.tickets_in, 65536) if self.is_open else b""
+        except BlockingIOError:
+            return b""
 
     def _reopen(self, pipe_end: int) -> int | None:
         fd = system.reopen_both_ways(pipe_end)

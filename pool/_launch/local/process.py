@@ -17,13 +17,13 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
-from ..._death import Death
+from ..._death import Death, over_memory_limit
 from ..._platform import greenlets, system
 from ..._platform.forks import spawn_lock
 from ..._worker.process import DUMP_SIGNAL, PARENT_SIGNALS
 from ..launcher import WorkerSpec
 from .command import command, environment, helper_command
-from .inherited import PinnedSpec, pin_inherited
+from .inherited import PinnedSpec
 from .installation import CannotStart, is_frozen, require_unchanged_package
 from .resource_tracker import tracker_descriptor
 
@@ -53,7 +53,7 @@ _IDLE_MEMORY_POLL = 0.5  # For threads that a task left behind.
 class WorkerProcess:
     def __init__(
         self,
-        spec: WorkerSpec,
+        spec: PinnedSpec,
         fds: list[int],
         lifeline: int,
         on_spawn: Callable[[], None],
@@ -69,7 +69,7 @@ class WorkerProcess:
         self._gone = threading.Event()
         self._on_spawn, self._on_exit = on_spawn, on_exit
         self._swept = True
-        self._thread = _start(self._live, pin_inherited(spec), fds, lifeline)
+        self._thread = _start(self._live, spec, fds, lifeline)
 
     def _live(self, spec: PinnedSpec, fds: list[int], lifeline: int) -> None:
         try:
@@ -125,8 +125,14 @@ class WorkerProcess:
 
     def memory(self) -> int:
         used = system.own_memory(self.pid) if self.pid and self._code is None else 0
-        # Or one that was killed just as it became ready would pass for small enough.
+        # Keep the last size after a kill, or the start-up memory check would see 0.
         return max(used, self._fatal_size)
+
+    def is_stopped(self) -> bool:
+        try:
+            return os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        except (OSError, AttributeError):  # macOS has no waitid before Python 3.13.
+            return False
 
     def request_dump(self) -> None:
         self._signal(os.kill, DUMP_SIGNAL)
@@ -157,11 +163,6 @@ class WorkerProcess:
             return Death("exit", exit_code=code, stack=stack)
         names = {number.value: number.name for number in signal.Signals}
         return Death("signal", signal=names.get(-code, f"SIG{-code}"), stack=stack)
-
-
-def over_memory_limit(used: int, limit: int) -> Death:
-    detail = f"it used {used:,} bytes, which is over memory_limit={limit:,}"
-    return Death("memory-limit", signal="SIGKILL", detail=detail)
 
 
 def _sweep(session: int) -> bool:
