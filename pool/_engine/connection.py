@@ -5,45 +5,61 @@ from __future__ import annotations
 import functools
 import logging
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from time import monotonic
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 from .._death import Death
 from .._errors import PoolError, SerializationError
 from .._launch.launcher import Files, Link
+from .._loops.loop import Loop
 from .._pickling.exceptions import Report
 from .._pickling.stacks import format_stack
 from .._scheduling.records import Slot, Task
+from .._scheduling.scheduler import Scheduler
 from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import LARGE, Payload, ReceivedPayload, dumps, loads
 from .._transport.endpoint import Endpoint
+from .._transport.segments import Segment
 from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
 from ..events import ErrorInfo
 from .call import Call
 from .exit_report import ExitReport
 from .packing import Copies
-
-if TYPE_CHECKING:
-    from .._transport.segments import Segment
-    from .driver import Driver
+from .transfers import Transfers
 
 _ANSWERS = (wire.RESULT, wire.ERROR, wire.ITEM)
 _log = logging.getLogger("glasspool")
 
 
+class Owner(Protocol):
+    """What a connection uses of `Workers`."""
+
+    loop: Loop
+    scheduler: Scheduler
+    transfers: Transfers
+    unflushed: dict[Connection, None]
+    settle: Callable[..., None]
+
+    def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None: ...
+    def worker_exited(self, connection: Connection, death: Death) -> None: ...
+    def record(self, task: str | None, task_id: int, body: bytes) -> None: ...
+    def stacks_received(self, request: int, slot: Slot, body: bytes) -> None: ...
+
+
 class Connection:
     link: Link
 
-    def __init__(self, driver: Driver, slot: Slot, copies: Copies) -> None:
+    def __init__(self, owner: Owner, slot: Slot, copies: Copies) -> None:
         self.slot = slot
         self._copies = copies
         self.settings: object = None
         self.path: list[str] = []
-        self._driver = driver
-        self._scheduler = driver.scheduler
+        self._owner = owner
+        self._scheduler = owner.scheduler
         self._decoder = wire.Decoder()
         self._tickets: list[bytes] = []
         self._written: deque[bytes] = deque(maxlen=MAX_CONCURRENCY)  # The latest tickets.
@@ -58,7 +74,7 @@ class Connection:
 
     @functools.cached_property
     def endpoint(self) -> Endpoint:
-        transfers = self._driver.transfers
+        transfers = self._owner.transfers
         files = cast(Files, self.link.files)  # Without them, every payload is in its frame.
         return Endpoint(files, transfers.segments, transfers.array_buffers)
 
@@ -69,7 +85,7 @@ class Connection:
 
     def stop(self) -> None:
         self._frames.append(frame(wire.STOP))
-        self._driver.unflushed[self] = None
+        self._owner.unflushed[self] = None
 
     def kill(self) -> None:
         self.link.kill()
@@ -91,7 +107,7 @@ class Connection:
         return self.link.is_stopped()
 
     def give_up(self) -> None:
-        self._driver.loop.call_soon(self.abandon)
+        self._owner.loop.call_soon(self.abandon)
 
     def abandon(self) -> None:
         if not self._gone:
@@ -100,7 +116,7 @@ class Connection:
 
     def _send_payload(self, call: Call, payload: Payload) -> None:
         self._note_payload()
-        endpoint, transfers = self.endpoint, self._driver.transfers
+        endpoint, transfers = self.endpoint, self._owner.transfers
         under_way = call.id in self._copying
         self._copying[call.id] = True
         if under_way:
@@ -130,7 +146,7 @@ class Connection:
             self._frames.append(frame(wire.DIRECTORY, 0, call.directory or b""))
         self._tickets.append(TICKET.pack(call.id, call.start_by))
         self._frames.append(frame(call.kind, call.id, body, route))
-        self._driver.unflushed[self] = None
+        self._owner.unflushed[self] = None
 
     def _stored(self, call: Call, payload: Payload, stored: Segment | BaseException | None) -> None:
         if not self._copying.pop(call.id):
@@ -150,7 +166,7 @@ class Connection:
 
     def _note_payload(self) -> None:
         self._needs_trim = True
-        self._driver.transfers.note_use()
+        self._owner.transfers.note_use()
 
     @property
     def shared_bytes(self) -> int:
@@ -234,7 +250,7 @@ class Connection:
                 self._failed_to_handle(fields, call, error)
         if self._decoder.garbled and not self._broken:
             self._garbled("not a frame")
-        self._driver.settle(burst=len(frames) > 1)
+        self._owner.settle(burst=len(frames) > 1)
 
     def _failed_to_handle(self, fields: wire.Frame, call: Call | None, error: Exception) -> None:
         """The frame was sound, so the fault is the pool's, and later frames can still be read."""
@@ -276,7 +292,7 @@ class Connection:
 
     def _handle(self, fields: wire.Frame, now: float) -> None:
         kind, route, task_id, ended, duration, cpu, credit, body = fields
-        slot, driver = self.slot, self._driver
+        slot, owner = self.slot, self._owner
         tasks = cast("dict[int, Call]", slot.tasks)
         if kind == wire.ITEM:
             tasks[task_id].add_item(self._receive(body, route), credit)
@@ -287,7 +303,7 @@ class Connection:
             outcome, value = result.load_result() if here else (None, None)
             self._scheduler.done(slot, call, outcome, value, ended, duration, now)
             if call.outcome is None:
-                driver.transfers.copy(result.load_result, functools.partial(self._loaded, call))
+                owner.transfers.copy(result.load_result, functools.partial(self._loaded, call))
             else:
                 result.discard()
         elif kind == wire.ERROR:
@@ -305,11 +321,11 @@ class Connection:
                 self._scheduler.status(slot, task, duration, stack or None, now)
         elif kind == wire.RECORD:
             task = tasks.get(task_id)
-            driver.record(task.name if task else None, task_id, body)
+            owner.record(task.name if task else None, task_id, body)
         elif kind == wire.STACKS:
-            driver.stacks.answered(task_id, slot, loads(body))
+            owner.stacks_received(task_id, slot, body)
         elif kind == wire.READY:
-            driver.worker_ready(self, *loads(body))
+            owner.worker_ready(self, *loads(body))
         elif kind == wire.EXITING:
             self._exit_report.update(body)
         elif kind == wire.START_FAILED:
@@ -336,21 +352,21 @@ class Connection:
 
     def dumped(self, stack: str | None) -> None:
         self._scheduler.dumped(self.slot, stack, monotonic())
-        self._driver.settle()
+        self._owner.settle()
 
     def displaced(self) -> None:
         self._scheduler.fleet.retire(self.slot, monotonic())
-        self._driver.settle()
+        self._owner.settle()
 
     def exited(self, death: Death, unread_tickets: bytes) -> None:
         self._tickets.insert(0, unread_tickets)  # For `recall` to find.
         if self._gone:
             return
         self._gone = True
-        self._exit_report.log(self._driver._core.name, self.slot.pid, death)
+        self._exit_report.log(self._scheduler.rules.name, self.slot.pid, death)
         self.endpoint.drop_mailboxes()
         if self._start_error:
             lines = self._start_error.splitlines()
             summary = next((line for line in reversed(lines) if line[:1].isalpha()), lines[-1])
             death = replace(death, stack=self._start_error, detail=summary.rstrip("."))
-        self._driver.worker_exited(self, death)
+        self._owner.worker_exited(self, death)

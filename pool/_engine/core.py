@@ -16,31 +16,23 @@ from .._in_worker import refuse_while_loading
 from .._loops.current import current_loop
 from .._platform.greenlets import refuse_eventlet
 from .._scheduling import messages
-from .._scheduling.records import Totals
 from .._stats import PoolStats
-from .._timing import Timing
-from .bus import FLUSH_GRACE, Bus
-from .call import Call, next_id
+from .bus import FLUSH_GRACE
+from .call import Call
 from .config import Config
 from .driver import Driver
 from .inspect import snapshot
-from .observer import Observer
-from .packing import Caller, globals_of
+from .packing import globals_of
+from .parts import Parts
 from .task_names import task_name
 
 C = TypeVar("C", bound=Call)
 
 
-class Core:
+class Core(Parts):
     def __init__(self, owner: object, config: Config) -> None:
-        self.config = config
-        self.name, self.size = config.rules.name, config.rules.size
-        self.bus = Bus(self.name)
-        self.totals = Totals()
-        self.timing = Timing()
-        self.observer: Observer | None = None
+        super().__init__(config)
         self.driver: Driver | None = None
-        self.caller: Caller | None = None  # Set if another thread opens the pool for it.
         self.closed = False
         self._opening = threading.RLock()
         self._owner = weakref.ref(owner, self._dropped)
@@ -110,15 +102,6 @@ class Core:
         if isinstance(fn, str):
             call.by_name = True
         return call
-
-    def identify(self, call: Call) -> None:
-        """Give the call its id, and note its caller's context."""
-        call.id = next_id()
-        if self.observer is not None:
-            try:
-                call.context = self.observer.context(call.name, call.id)
-            except Exception:
-                self.bus.observer_failed()
 
     def stats(self) -> PoolStats:
         driver = self.driver

@@ -1,69 +1,56 @@
 """One run of a pool, from start to close, on one event loop.
 
-It carries out the scheduler's commands, owns the timers, and empties the outbox. Every input to
-the scheduler is followed by `settle`, which only the engine calls.
+It passes callers' requests to the scheduler, owns the timers, and empties the outbox. Every input
+to the scheduler is followed by `settle`, which only the engine calls.
 """
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import multiprocessing
-import sys
 from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import anyio.lowlevel
 
 from .. import events
-from .._death import Death, over_memory_limit
-from .._errors import TaskCancelled
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
 from .._scheduling import messages
-from .._scheduling.fleet import Fleet
-from .._scheduling.records import SMALL, Outbox, Size, Slot, Task
-from .._scheduling.scheduler import Scheduler
+from .._scheduling.records import Outbox, Task
 from .._stats import PoolState
 from .._timing import NEVER
 from .._transport import wire
-from .._transport.codec import LARGE, dumps, loads, size_of
 from . import output
 from .call import Call
-from .connection import Connection
-from .inspect import StackRequests
-from .packing import Caller, Packing
-from .transfers import Transfers
-
-if TYPE_CHECKING:
-    from .core import Core
+from .parts import Parts
+from .workers import Workers
 
 
 class Driver:
-    def __init__(self, core: Core, loop: Loop) -> None:
+    def __init__(self, core: Parts, loop: Loop) -> None:
         self.loop = loop
         self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
         disown_after_fork(self)
         self.closing = self.ended = False
         self._holds: set[int] = set()  # Batches that a close lets finish.
-        self.connections: dict[Slot, Connection] = {}
-        self.unflushed: dict[Connection, None] = {}
-        self.stacks = StackRequests(loop)
         self._core = core
-        self._config = config = core.config
+        self._config = core.config
         self._bus = core.bus
         self._outbox = Outbox(self._bus.wanted)
-        fleet = Fleet(config.rules, core.timing, self._outbox, core.totals, self._launch)
-        self.scheduler = Scheduler(fleet, self._pack)
-        self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
-        self.packing = Packing(config, core.caller or Caller())
-        self._spawner = config.launcher.open(self.packing.spec, loop)
-        self._settling = self._turn_due = self._pulsing = False
+        self._workers = workers = Workers(core, loop, self._outbox, self.settle, self._notify)
+        self.scheduler, self.connections = workers.scheduler, workers.connections
+        self.transfers, self.packing, self.stacks = (
+            workers.transfers,
+            workers.packing,
+            workers.stacks,
+        )
+        self._settling = self._turn_due = self._check_due = False
         self._timer_at = NEVER
         self._cancel_timer: Callback = nothing
-        self._cancel_pulse: Callback = nothing
+        self._cancel_check: Callback = nothing
         self._watchers: list[Waiter] = []
         self._failed_checks: set[tuple[object, type]] = set()
 
@@ -96,14 +83,14 @@ class Driver:
             self._watchers.remove(waiter)
 
     async def destroy(self) -> None:
-        """Killing is quick, and a cancelled caller should leave no process behind either."""
+        """Waits even if cancelled, so that no process is left behind. Killing is quick."""
         self.close(at_once=True)
         cancel = None
         while not self.ended:
             with anyio.CancelScope(shield=True):
                 try:
                     await self.changed()
-                except asyncio.CancelledError as error:  # asyncio's own passes through a shield.
+                except asyncio.CancelledError as error:  # A shield does not stop `Task.cancel`.
                     cancel = error
         if cancel is not None:
             self._bus.cancel_listeners()
@@ -207,7 +194,7 @@ class Driver:
         self.scheduler.destroy(monotonic())
         for connection in list(self.connections.values()):
             connection.abandon()
-        self._spawner.abandon()
+        self._workers.spawner.abandon()
         self.transfers.abandon()
         self.settle()
         self._bus.cancel_listeners()
@@ -231,15 +218,15 @@ class Driver:
         if not self._turn_due:
             if burst or scheduler.queue.count:
                 self._settle_next_turn()
-            elif self.unflushed:
-                self._flush()
+            elif self._workers.unflushed:
+                self._workers.flush()
         if outbox.wake_at < self._timer_at:
             self._cancel_timer()
             self._timer_at = outbox.wake_at
             self._cancel_timer = self.loop.call_later(outbox.wake_at - monotonic(), self._tick)
-        if not self._pulsing:
-            self._pulsing = True
-            self._cancel_pulse = self.loop.call_later(self._core.timing.check_interval, self._pulse)
+        if not self._check_due:
+            self._check_due = True
+            self._cancel_check = self.loop.call_later(self._core.timing.check_interval, self._check)
 
     def _publish(self) -> None:
         items, bus, loop = self._outbox.items, self._bus, self.loop
@@ -272,7 +259,7 @@ class Driver:
                     call.delivered = True
                     call.deliver()
             if observer := self._core.observer:
-                self._guard(observer.published)
+                self._core.tell_observer(observer.published)
         finally:
             self._settling = False
 
@@ -290,15 +277,7 @@ class Driver:
         self.scheduler.balance(monotonic())
         self.settle()
         self._turn_due = False
-        self._flush()
-
-    def _flush(self) -> None:
-        path = self._spawner.import_path()
-        observer = self._core.observer
-        settings = observer and observer.settings()
-        unflushed = self.unflushed
-        while unflushed:
-            unflushed.popitem()[0].flush(settings, path)
+        self._workers.flush()
 
     def _tick(self) -> None:
         if self.forked:
@@ -309,49 +288,29 @@ class Driver:
         self._attempt(self.settle)
 
     def _act_on_deadlines(self) -> None:
-        self._flush()
+        self._workers.flush()
         now = monotonic()
         if now >= self._outbox.wake_at:
             # A late loop must not time out a task whose result is already here.
-            for connection in list(self.connections.values()):
-                if connection.slot.tasks or connection.slot.deadline <= now:
-                    connection.link.poll()
+            self._workers.poll(now)
             self.scheduler.tick(now)
 
-    def _pulse(self) -> None:
+    def _check(self) -> None:
         if self.forked:
             return
-        for check in self._check_workers, self.settle, self._trim:
+        for check in self._workers.check, self.settle, self._workers.trim:
             self._attempt(check)
         if observer := self._core.observer:
-            self._guard(observer.pulse)
+            self._core.tell_observer(observer.pulse)
         if not self.ended:
-            self._pulsing = self.scheduler.needs_checks or self.transfers.trim_at < NEVER
-            if self._pulsing:
-                self._cancel_pulse = self.loop.call_later(
-                    self._core.timing.check_interval, self._pulse
+            self._check_due = self.scheduler.needs_checks or self.transfers.trim_at < NEVER
+            if self._check_due:
+                self._cancel_check = self.loop.call_later(
+                    self._core.timing.check_interval, self._check
                 )
 
-    def _check_workers(self) -> None:
-        self._flush()
-        for slot, connection in list(self.connections.items()):
-            if slot in self.scheduler.fleet.free and not slot.tasks:
-                connection.link.rest()
-            for task in slot.tasks.values():
-                if task.timeout < NEVER and task.is_paused():
-                    # Shows that it is the reader, and not the pool, that keeps the stream waiting.
-                    connection.control(wire.CREDIT, task.id)
-        self.scheduler.check(monotonic())
-
-    def _trim(self) -> None:
-        if monotonic() >= self.transfers.trim_at:
-            self.transfers.trim()
-            for connection in self.connections.values():
-                if not connection.trim():
-                    self.transfers.note_use()
-
     def _attempt(self, check: Callback) -> bool:
-        """A check that fails, as for want of a descriptor, must not end the checks after it."""
+        """Run a check. If it fails, say with no descriptor left, later checks must still run."""
         try:
             check()
         except Exception as error:
@@ -366,80 +325,14 @@ class Driver:
         if not self._holds:
             self.scheduler.wind_down(monotonic())
         finished = self.scheduler.fleet.gone and not self.transfers.threads
-        if finished and self._spawner.close(then=self.settle):
-            self.ended = self._turn_due = self._pulsing = True
+        if finished and self._workers.spawner.close(then=self.settle):
+            self.ended = self._turn_due = self._check_due = True
             self._timer_at = -NEVER
             self._cancel_timer()
-            self._cancel_pulse()
+            self._cancel_check()
             self.transfers.trim()
             self._outbox.emit(events.PoolClosed)
             self._publish()
             self._notify()
             self.loop.on_end(None)
             output.release(id(self))
-
-    # From connections
-
-    def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
-        self._core.totals.names.update(names)
-        self.packing.worker_ready(pinned)
-        # Sent again, since importing the module may have undone them.
-        connection.settings = None
-        limit = self._config.spec.memory_limit
-        if limit is not None and (used := connection.link.memory()) > limit:
-            self.scheduler.kill_faulty(connection.slot, over_memory_limit(used, limit), monotonic())
-        self.scheduler.ready(connection.slot, monotonic())
-        self._notify()
-
-    def worker_exited(self, connection: Connection, death: Death) -> None:
-        slot = connection.slot
-        self.stacks.exited(slot)
-        self.scheduler.exited(slot, death, monotonic())
-        if self.connections.get(slot) is connection:
-            del self.connections[slot]
-        self.unflushed.pop(connection, None)
-        self._notify()
-        self.settle()
-
-    def record(self, task: str | None, task_id: int, body: bytes) -> None:
-        if observer := self._core.observer:
-            self._guard(lambda: observer.receive(task, task_id, loads(body)))
-
-    def _guard(self, work: Callback) -> None:
-        try:
-            work()
-        except Exception:
-            self._bus.observer_failed()
-
-    # For the scheduler
-
-    def _launch(self, slot: Slot) -> Connection:
-        config, observer = self._config, self._core.observer
-        to_load, copies = self.packing.new_worker()
-        connection = self.connections[slot] = Connection(self, slot, copies)
-        connection.link = self._spawner.launch(connection)
-        can = config.launcher.capabilities
-        start = {
-            "to_load": to_load,
-            "concurrency": config.rules.concurrency,
-            "memory_is_limited": config.spec.memory_limit is not None,
-            "argv": [str(arg) for arg in sys.argv] if can.shares_files else [""],
-            "follows_caller": can.shares_files,
-            "passes_descriptors": can.passes_descriptors,
-            # As in multiprocessing's own children, so that a manager's proxies work.
-            "authkey": can.shares_authkey and bytes(multiprocessing.current_process().authkey),
-            "settings": observer and observer.settings(),
-        }
-        connection.link.send(b"", wire.frame(wire.CONFIG, 0, dumps(start, 5)))
-        return connection
-
-    def _pack(self, call: Call) -> Size | tuple[events.Outcome, BaseException]:
-        if call.packed is None:
-            if not call.may_start():
-                return "cancelled", TaskCancelled()
-            if error := self.packing.pack(call):
-                return "error", error
-        packed: Any = call.packed
-        if type(packed) is bytes and len(packed) < LARGE:
-            return SMALL
-        return Size.MEDIUM if size_of(packed) < LARGE else Size.LARGE

@@ -43,7 +43,7 @@ def test_the_pools_timers_do_nothing_in_a_fork(script):
                 if not (child := os.fork()):
                     files = [tempfile.TemporaryFile() for _ in range(40)]
                     pool._core.driver.transfers.trim_at = 0
-                    pool._core.driver._pulse()
+                    pool._core.driver._check()
                     print({os.fstat(file.fileno()).st_size for file in files}, flush=True)
                     os._exit(0)
                 os.waitpid(child, 0)

@@ -138,7 +138,7 @@ async def test_a_task_that_allocates_without_end_meets_the_memory_limit(subject)
 async def test_the_memory_limit_holds_for_a_worker_that_has_long_been_idle(subject, tmp_path):
     pool = subject(memory_limit=80 * MB)
     await pool.run(tasks.allocate_later, tmp_path / "release")
-    await until(lambda: not pool.pool._core.driver._pulsing)
+    await until(lambda: not pool.pool._core.driver._check_due)
     (tmp_path / "release").touch()
     crash = await pool.event("worker:crash")
     assert (crash.cause, crash.tasks) == ("memory-limit", ())

@@ -239,7 +239,7 @@ async def test_the_block_may_wait_for_the_pool_while_another_task_reads(make_poo
     async def read_after_a_pause():
         seen.append(await anext(items))
         await until(lambda: waiting and items.is_paused())
-        pool._core.driver._pulse()
+        pool._core.driver._check()
         seen.extend([item async for item in items])
 
     pool, seen, waiting = make_pool(), [], False
@@ -270,7 +270,7 @@ async def test_other_callers_wait_for_a_paused_stream(make_pool):
     async with anyio.create_task_group() as group, pool.stream(each, range(1000)) as items:
         group.start_soon(pool.run, double, 1)
         await until(lambda: items.is_paused() and pool.stats().queued)
-        pool._core.driver._pulse()
+        pool._core.driver._check()
         assert pool.stats().queued == 1
         assert len([item async for item in items]) == 1000
 

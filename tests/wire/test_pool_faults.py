@@ -7,7 +7,7 @@ import pytest
 
 from glasspool import PoolError, WorkerCrashError
 from glasspool._api.stream import Stream
-from glasspool._engine.driver import Driver
+from glasspool._engine.workers import Workers
 from glasspool._scheduling.scheduler import Scheduler
 from glasspool._transport import wire
 from glasspool._transport.codec import ReceivedPayload
@@ -82,7 +82,7 @@ async def test_a_fault_with_a_report_on_a_task_costs_nothing(make_pool, caplog):
 
 
 async def test_a_fault_with_a_workers_start_is_named(make_pool, fail_once):
-    fail_once(Driver, "worker_ready")
+    fail_once(Workers, "worker_ready")
     with pytest.raises(WorkerCrashError, match=r"the pool failed to handle .* LookupError"):
         await make_pool(max_restarts=0).ready()
 

@@ -1,0 +1,39 @@
+"""The parts of a pool that each of its runs uses in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._scheduling.records import Totals
+from .._timing import Timing
+from .bus import Bus
+from .call import Call, next_id
+from .config import Config
+from .observer import Observer
+from .packing import Caller
+
+
+class Parts:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.name, self.size = config.rules.name, config.rules.size
+        self.bus = Bus(self.name)
+        self.totals = Totals()
+        self.timing = Timing()
+        self.observer: Observer | None = None
+        self.caller: Caller | None = None  # Set if another thread opens the pool for it.
+
+    def identify(self, call: Call) -> None:
+        """Give the call its id, and note its caller's context."""
+        call.id = next_id()
+        if self.observer is not None:
+            try:
+                call.context = self.observer.context(call.name, call.id)
+            except Exception:
+                self.bus.observer_failed()
+
+    def tell_observer(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except Exception:
+            self.bus.observer_failed()

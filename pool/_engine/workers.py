@@ -1,0 +1,134 @@
+"""The connections to one run's workers: starts them, packs tasks for them, and checks on them."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from .. import events
+from .._death import Death, over_memory_limit
+from .._errors import TaskCancelled
+from .._loops.loop import Callback, Loop
+from .._scheduling.fleet import Fleet
+from .._scheduling.records import SMALL, Outbox, Size, Slot
+from .._scheduling.scheduler import Scheduler
+from .._timing import NEVER
+from .._transport import wire
+from .._transport.codec import LARGE, dumps, loads, size_of
+from .call import Call
+from .connection import Connection
+from .inspect import StackRequests
+from .packing import Caller, Packing
+from .parts import Parts
+from .transfers import Transfers
+
+
+class Workers:
+    def __init__(
+        self, core: Parts, loop: Loop, outbox: Outbox, settle: Callable[..., None], notify: Callback
+    ) -> None:
+        self._core, self.loop, self.settle, self._notify = core, loop, settle, notify
+        self._config = config = core.config
+        self.connections: dict[Slot, Connection] = {}
+        self.unflushed: dict[Connection, None] = {}
+        self.stacks = StackRequests(loop)
+        fleet = Fleet(config.rules, core.timing, outbox, core.totals, self._launch)
+        self.scheduler = Scheduler(fleet, self._pack)
+        self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
+        self.packing = Packing(config, core.caller or Caller())
+        self.spawner = config.launcher.open(self.packing.spec, loop)
+
+    def _launch(self, slot: Slot) -> Connection:
+        config, observer = self._config, self._core.observer
+        to_load, copies = self.packing.new_worker()
+        connection = self.connections[slot] = Connection(self, slot, copies)
+        connection.link = self.spawner.launch(connection)
+        can = config.launcher.capabilities
+        start = {
+            "to_load": to_load,
+            "concurrency": config.rules.concurrency,
+            "memory_is_limited": config.spec.memory_limit is not None,
+            "argv": [str(arg) for arg in sys.argv] if can.shares_files else [""],
+            "follows_caller": can.shares_files,
+            "passes_descriptors": can.passes_descriptors,
+            # As in multiprocessing's own children, so that a manager's proxies work.
+            "authkey": can.shares_authkey and bytes(multiprocessing.current_process().authkey),
+            "settings": observer and observer.settings(),
+        }
+        connection.link.send(b"", wire.frame(wire.CONFIG, 0, dumps(start, 5)))
+        return connection
+
+    def _pack(self, call: Call) -> Size | tuple[events.Outcome, BaseException]:
+        if call.packed is None:
+            if not call.may_start():
+                return "cancelled", TaskCancelled()
+            if error := self.packing.pack(call):
+                return "error", error
+        packed: Any = call.packed
+        if type(packed) is bytes and len(packed) < LARGE:
+            return SMALL
+        return Size.MEDIUM if size_of(packed) < LARGE else Size.LARGE
+
+    def flush(self) -> None:
+        path = self.spawner.import_path()
+        observer = self._core.observer
+        settings = observer and observer.settings()
+        unflushed = self.unflushed
+        while unflushed:
+            unflushed.popitem()[0].flush(settings, path)
+
+    def poll(self, now: float) -> None:
+        for connection in list(self.connections.values()):
+            if connection.slot.tasks or connection.slot.deadline <= now:
+                connection.link.poll()
+
+    def check(self) -> None:
+        self.flush()
+        for slot, connection in list(self.connections.items()):
+            if slot in self.scheduler.fleet.free and not slot.tasks:
+                connection.link.rest()
+            for task in slot.tasks.values():
+                if task.timeout < NEVER and task.is_paused():
+                    # Shows that it is the reader, and not the pool, that keeps the stream waiting.
+                    connection.control(wire.CREDIT, task.id)
+        self.scheduler.check(monotonic())
+
+    def trim(self) -> None:
+        if monotonic() >= self.transfers.trim_at:
+            self.transfers.trim()
+            for connection in self.connections.values():
+                if not connection.trim():
+                    self.transfers.note_use()
+
+    # From connections
+
+    def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
+        self._core.totals.names.update(names)
+        self.packing.worker_ready(pinned)
+        # Sent again, since importing the module may have undone them.
+        connection.settings = None
+        limit = self._config.spec.memory_limit
+        if limit is not None and (used := connection.link.memory()) > limit:
+            self.scheduler.kill_faulty(connection.slot, over_memory_limit(used, limit), monotonic())
+        self.scheduler.ready(connection.slot, monotonic())
+        self._notify()
+
+    def worker_exited(self, connection: Connection, death: Death) -> None:
+        slot = connection.slot
+        self.stacks.exited(slot)
+        self.scheduler.exited(slot, death, monotonic())
+        if self.connections.get(slot) is connection:
+            del self.connections[slot]
+        self.unflushed.pop(connection, None)
+        self._notify()
+        self.settle()
+
+    def record(self, task: str | None, task_id: int, body: bytes) -> None:
+        if observer := self._core.observer:
+            self._core.tell_observer(lambda: observer.receive(task, task_id, loads(body)))
+
+    def stacks_received(self, request: int, slot: Slot, body: bytes) -> None:
+        self.stacks.answered(request, slot, loads(body))
