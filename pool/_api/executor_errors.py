@@ -14,14 +14,14 @@ except RuntimeError:  # It cannot be imported once the main thread has ended.
 
 
 class _PrintsAsItsBase(_errors.PoolError):
-    """Makes a subclass print and pickle as the public error that it extends."""
+    """Makes a subclass print as the public error that it extends."""
 
     def __init_subclass__(cls) -> None:
         base = cls.__bases__[1]
         cls.__module__, cls.__qualname__ = base.__module__, base.__qualname__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).__bases__[1], *super().__reduce__()[1:]
+        return _unpickle, (type(self).__bases__[1], self.args), vars(self)
 
 
 class ShutDownError(_PrintsAsItsBase, _errors.PoolClosedError, RuntimeError):
@@ -40,6 +40,11 @@ _STANDARD: dict[type, type] = {
     _errors.WorkerCrashError: WorkerCrashError,
     _errors.SerializationError: SerializationError,
 }
+
+
+def _unpickle(base: type, args: tuple[Any, ...]) -> Any:
+    """Pickle would look for the subclass under its base's name, and so could not find it."""
+    return {**_STANDARD, _errors.PoolClosedError: ShutDownError}[base](*args)
 
 
 def as_standard_error(error: object) -> None:
