@@ -1,10 +1,11 @@
-"""`map` and `imap`: feeds items to the scheduler as ordinary tasks, a window at a time."""
+"""`Pool.map` and `Pool.imap`: reads the source, and gives its results to the caller."""
 
 from __future__ import annotations
 
 import contextvars
 import functools
 import inspect
+import itertools
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -14,7 +15,6 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from itertools import islice
 from time import monotonic
 from typing import Any, Self, TypeVar
 
@@ -24,64 +24,37 @@ import anyio.lowlevel
 from .._arguments import Timeout, whole
 from .._engine import readers
 from .._engine.call import Call, next_id
-from .._errors import PoolClosedError
 from .._loops.loop import Callback, Waiter, nothing, wake
-from .._scheduling import messages
-from .._scheduling.records import SMALL
-from .._scripts.frozen import may_reuse_items
-from .._transport import wire
+from .._scripts.frozen import Frozen, may_reuse_items
+from .._worker.chunks import MAX_BYTES, NUMBERS
 from .base import PoolBase
+from .batch_tasks import BUSY_TIME, BatchTasks, Plan, all_at_once
+from .chunk import Failure
 
 T = TypeVar("T")
 Items = Iterable[T] | AsyncIterable[T]
 Progress = Callable[[int], object]
 
-# How many windows of finished chunks may wait for a slow chunk, or for the reader.
-_UNREAD_WINDOWS = 4
-# How long a slow iterator is read before the event loop gets a turn.
-_FEED_TIME = 0.002
+# Sources whose items exist already, so that taking them costs neither time nor memory.
+STORED = (list, tuple, range, set, frozenset, dict, deque, str, bytes, itertools.repeat)
 # How long a source may take to clean up, once the reader that waits for it has been cancelled.
 _CLEANUP_GRACE = 1.0
 
 _OUTSIDE = "Read an imap inside `async with pool.imap(...) as results:`"
 
 
-def chunk_work(name: str, chunksize: int) -> str:
-    """Chunks have a run-time estimate of their own, apart from single calls of the function."""
-    return name if chunksize == 1 else f"{name} x{chunksize}"
-
-
-class _Chunk(Call):
-    __slots__ = ("batch", "size")
-    batch: Batch
-    size: int
-
-    def deliver(self) -> None:
-        self.batch._finished(self)
-
-    def results(self) -> list[Any]:
-        if self.outcome != "ok":
-            return [self.value] * self.size
-        if self.kind != wire.CHUNK:
-            return [self.value]
-        values: list[Any] = self.value[0]
-        for index, report in self.value[1].items():
-            values[index] = report.rebuild()
-        return values
-
-
 class Batch:
-    """The window is kept just wide enough to fill the workers, so `run` callers wait little."""
-
     def __init__(
         self,
         pool: PoolBase,
         fn: Any,
         items: Items[Any],
-        chunksize: int,
+        chunksize: int | None,
         timeout: Timeout,
         return_exceptions: bool,
         progress: Progress | None,
+        *,
+        lazy: bool,
         ordered: bool = True,
     ) -> None:
         if progress is not None and (
@@ -90,12 +63,16 @@ class Batch:
             raise TypeError(f"progress must be a plain function of a count, not {progress!r}")
         self._pool = pool  # Keeps the pool alive, because a dropped pool closes.
         self._core = pool._core
-        self._model = self._core.prepare(Call(), fn, None, timeout)
-        self._chunksize = whole("chunksize", chunksize, 1)
-        self._work = chunk_work(self._model.name, self._chunksize)
-        self._keep_going = return_exceptions
+        self._plan = Plan(
+            self._core.prepare(Call(), fn, None, timeout),
+            None if chunksize is None else whole("chunksize", chunksize, 1),
+            ordered=ordered,
+            return_exceptions=return_exceptions,
+            is_lazy=lazy,
+            saves_results=lazy or return_exceptions,
+        )
+        self._lazy = lazy
         self._progress = progress
-        self._ordered = ordered
         self._source: Iterator[Any] | None = None
         self._async_source: AsyncIterator[Any] | None = None
         if isinstance(items, AsyncIterable):
@@ -103,16 +80,15 @@ class Batch:
         else:
             self._source = iter(items)
         self._id = next_id()
+        self._all_items = None if lazy else all_at_once(items)
+        self._is_stored = type(items) in STORED
         self._copies_items = may_reuse_items(items)
-        self._lazy = True
         self._entered = self._exhausted = self._stopped = self._left = self._feeding = False
         self._cut_short = False
-        self._running: set[_Chunk] = set()
-        self._unread: deque[_Chunk] = deque()  # All if ordered, else the finished ones.
+        self._taken: list[Any] = []  # Items from the source that `_tasks` does not have yet.
+        self._taken_bytes = 0
+        self._measures_items = False  # Many are taken at once, so their sizes matter.
         self._values: deque[Any] = deque()
-        self._chunks_finished = self._newly_finished = 0
-        self._estimate = 0.0  # Of this batch alone: other calls may have had lighter items.
-        self._failed: _Chunk | None = None
         self._source_error: BaseException | None = None
         self._reader: Waiter | None = None
         self._feeder: Waiter | None = None
@@ -123,14 +99,14 @@ class Batch:
     # Reading
 
     async def collect(self) -> list[Any]:
-        self._lazy = False
         async with self:
             results: list[Any] = []
-            unread = self._unread
-            while chunk := await self._next_chunk():
-                results += chunk.results()
-                while unread and unread[0].delivered and not self._failed:
-                    results += unread.popleft().results()
+            ready = self._tasks.ready
+            while values := await self._next_values():
+                results += values
+                while ready and isinstance(more := ready[0], list):
+                    results += more
+                    ready.popleft()
             return results
 
     async def __aenter__(self) -> Self:
@@ -139,16 +115,19 @@ class Batch:
         driver = self._core.open()
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver, self._entered = driver, True
+        context = contextvars.copy_context()
+        self._tasks = BatchTasks(self._core, driver, self._plan, context, self._wake_reader)
         if not self._lazy:
             driver.hold_open(self._id)
-        self._freeze = driver.packing.freezer().freeze if self._copies_items else None
-        if self._source is not None and self._freeze is not None:
-            self._source = map(self._freeze, self._source)
+        self._freeze = driver.packing.freezer().freeze
         if self._async_source is not None:
             # In a task of its own, or a source that waits would hold back finished results.
             feed = functools.partial(self._run_feeder, self._async_source)
             self._cancel_feeder = driver.loop.spawn(feed, contextvars.copy_context())
             self._cancel_watch = driver.loop.spawn(self._watch_for_close)
+        elif self._all_items is not None:
+            self._end_source(None)
+            self._tasks.add(self._all_items)
         elif self._source is not None and self._lazy:
             try:
                 self._feed(self._source)
@@ -159,7 +138,8 @@ class Batch:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._left = True
-        self._cut_short = bool(self._running or self._unread or self._values or not self._exhausted)
+        unread = self._values or self._tasks.read < self._tasks.added
+        self._cut_short = not self._stopped and bool(unread or not self._exhausted)
         self._stop()
         self._driver.release(self._id)
         # Wait for the source to end, so that the caller may close whatever the source reads from.
@@ -187,35 +167,41 @@ class Batch:
         while not self._values:
             if not self._entered:
                 raise RuntimeError(_OUTSIDE)
-            if (chunk := await self._next_chunk()) is None:
+            if (values := await self._next_values()) is None:
                 # A reader in another task must not mistake this for the end of the results.
                 raise RuntimeError(_OUTSIDE) if self._cut_short else StopAsyncIteration
-            self._values.extend(chunk.results())
+            self._values.extend(values)
         return self._values.popleft()
 
-    async def _next_chunk(self) -> _Chunk | None:
-        """A chunk is taken only after the last wait, so a cancelled read loses nothing."""
-        unread = self._unread
+    async def _next_values(self) -> list[Any] | None:
+        """Results are taken only after the last wait, so a cancelled read loses nothing."""
+        tasks = self._tasks
         while not self._stopped:
+            if tasks.waiting:
+                tasks.dispatch()  # Reading may have made room.
             has_more = self._source is not None and self._feed(self._source)
             if has_more:
                 await self._driver.loop.checkpoint()
-            if self._newly_finished and self._progress is not None:
-                count, self._newly_finished = self._newly_finished, 0
+            if tasks.newly_finished and self._progress is not None:
+                count, tasks.newly_finished = tasks.newly_finished, 0
                 self._progress(count)
-            chunk = unread.popleft() if unread and unread[0].delivered else None
             if self._feeder is not None:
                 wake(self._feeder)
+            results = tasks.ready.popleft() if tasks.ready else None
             # `map` has no use for earlier results once anything has failed.
-            if self._failed and (not self._lazy or (chunk and self._is_fatal(chunk))):
+            if tasks.failure is not None and not self._lazy:
+                results = tasks.failure
+            if isinstance(results, Failure):
                 self._stop()
-                raise (chunk if self._lazy and chunk else self._failed).value
-            if self._source_error is not None and not (self._lazy and (chunk or self._running)):
+                raise results.error
+            has_ended = results is None and tasks.has_ended()
+            if self._source_error is not None and (has_ended or not self._lazy):
                 self._stop()
                 raise self._source_error
-            if chunk is not None:
-                return chunk
-            if self._exhausted and not self._running:
+            if results is not None:
+                tasks.read += len(results)
+                return results
+            if has_ended:
                 self._stop()
             elif not has_more:
                 if self._reader is not None and not self._reader.done():
@@ -223,9 +209,6 @@ class Batch:
                 self._reader = self._driver.loop.waiter()
                 await self._reader
         return None
-
-    def _is_fatal(self, chunk: _Chunk) -> bool:
-        return chunk.outcome != "ok" and (chunk.outcome == "cancelled" or not self._keep_going)
 
     def _wake_reader(self) -> None:
         reader, self._reader = self._reader, None
@@ -235,38 +218,59 @@ class Batch:
     # Feeding
 
     def _room(self) -> int:
-        """A chunk for each lane, and more as far as chunks have proved to be tiny."""
-        if self._exhausted or self._failed:
+        if self._exhausted:
             return 0
-        rules, timing = self._core.config.rules, self._core.timing
-        lanes = rules.size * rules.concurrency
-        window = lanes + 1
-        if self._estimate < timing.ahead_work:
-            depth = min(int(2 * timing.ahead_work / (self._estimate + 1e-6)), timing.ahead_tasks)
-            window += min(lanes * depth, self._chunks_finished)
-        room = window - len(self._running)
-        return min(room, _UNREAD_WINDOWS * window - len(self._unread)) if self._lazy else room
+        room, self._measures_items = self._tasks.room(), self._tasks.is_chunking()
+        # A closed pool will refuse the item, but the source may turn out to have none left.
+        return min(room, 1) if self._driver.closing and self._is_cut_off() else room
 
     def _feed(self, source: Iterator[Any]) -> bool:
         """Returns whether there may be more to feed at once, after the loop has had a turn."""
-        room = self._room()
-        # Tiny tasks are topped up in bursts, which lets them share writes.
-        if room <= len(self._running) // 4:
+        if (room := self._room()) <= 0:
             return False
-        until, slow = monotonic() + _FEED_TIME, False
-        while room and not (slow or self._exhausted):
-            room -= 1
-            items: list[Any] = []
-            try:
-                items.extend(islice(source, self._chunksize))
-            except Exception as error:
-                self._end_source(error)
-            if len(items) < self._chunksize:
-                self._exhausted = True
-            if items:
-                slow = monotonic() > until
-                self._submit(items)
-        return slow
+        taken, was_cut_off = self._taken, False
+        try:
+            if self._is_stored:
+                taken += itertools.islice(source, room)
+            else:
+                until = monotonic() + BUSY_TIME
+                for item in itertools.islice(source, room):
+                    taken.append(item if type(item) in NUMBERS else self._copy(item))
+                    if was_cut_off := monotonic() > until or self._taken_bytes > MAX_BYTES:
+                        break
+        except Exception as error:
+            self._end_source(error)
+        else:
+            if len(taken) < room and not was_cut_off:
+                self._end_source(None)
+            else:
+                self._hand_over()
+        return was_cut_off
+
+    def _copy(self, item: Any) -> Any:
+        """Copy an item if the source may change it, and count its size."""
+        if self._copies_items or self._measures_items:
+            item = self._freeze(item)
+        if type(item) is Frozen:
+            self._taken_bytes += len(item.data) + sum(map(len, item.buffers))
+        elif type(item) is str or type(item) is bytes:
+            self._taken_bytes += len(item)
+        elif type(item) is tuple and self._measures_items:
+            self._taken_bytes += sum(len(part) for part in item if type(part) in (str, bytes))
+        return item
+
+    def _hand_over(self) -> None:
+        """Pass on the items that have been taken, to be run."""
+        items, size = self._taken, self._taken_bytes
+        self._taken, self._taken_bytes = [], 0
+        if not items or self._stopped:
+            return
+        if self._driver.closing and self._is_cut_off():
+            self._end_source(self._tasks.closed_error())
+            return
+        if size > MAX_BYTES and self._plan.chunksize is None:
+            self._tasks.sizes.items_are_large(len(items))
+        self._tasks.add(items)
 
     async def _run_feeder(self, source: AsyncIterator[Any]) -> None:
         if self._exhausted:
@@ -277,6 +281,8 @@ class Batch:
             try:
                 await self._feed_from(source)
             finally:
+                self._pulling = False
+                self._hand_over()
                 # It may be cancelled inside the generator or outside; either way that ends it.
                 if isinstance(source, AsyncGenerator):
                     await source.aclose()
@@ -286,95 +292,56 @@ class Batch:
         except BaseException as error:
             self._end_source(error)
         finally:
-            self._feeding, self._exhausted = False, True
-            self._wake_reader()
+            self._feeding = False
+            self._end_source(None)
 
     async def _feed_from(self, source: AsyncIterator[Any]) -> None:
-        items: list[Any] = []
-        try:
-            self._pulling = True
-            async for item in source:
-                self._pulling = False
-                items.append(item if self._freeze is None else self._freeze(item))
-                if len(items) == self._chunksize:
-                    items, full = [], items
-                    self._submit(full)
-                    while not self._exhausted and self._room() <= 0:
-                        self._feeder = self._driver.loop.waiter()
-                        await self._feeder
-                if self._exhausted:
-                    return
-                self._pulling = True
-        finally:
+        loop = self._driver.loop
+        room, until = self._room(), monotonic() + BUSY_TIME
+        self._pulling = True
+        async for item in source:
             self._pulling = False
-            if items and not self._exhausted:
-                self._submit(items)
+            if not self._taken:
+                loop.call_soon(self._hand_over)  # It runs as soon as the source waits.
+            self._taken.append(item if type(item) in NUMBERS else self._copy(item))
+            room -= 1
+            if room <= 0 or self._taken_bytes > MAX_BYTES or monotonic() > until:
+                self._hand_over()
+                await loop.checkpoint()
+                while not self._exhausted and (room := self._room()) <= 0:
+                    self._feeder = loop.waiter()
+                    await self._feeder
+                until = monotonic() + BUSY_TIME
+            if self._exhausted:
+                return
+            self._pulling = True
 
     async def _watch_for_close(self) -> None:
         """A source that is waiting would otherwise keep the reader waiting on a closed pool."""
         while not self._is_cut_off():
             if not self._lazy and self._driver.was_closed_inside(self._id):
                 # The source has closed the pool, and would wait for itself.
+                self._hand_over()
                 self._driver.release(self._id)
                 return
             await self._driver.changed()
         if not self._exhausted:
-            self._end_source(self._closed_error())
-            self._wake_reader()
+            self._end_source(self._tasks.closed_error())
 
     def _is_cut_off(self) -> bool:
         """A close lets a `map` finish, but not an `imap`, which may have no end."""
         return self._driver.closing and (self._lazy or self._driver.workers_are_ending)
 
-    def _closed_error(self) -> PoolClosedError:
-        return messages.closed(self._pool.name, "was closed before the batch was finished")
+    # Ending
 
-    def _end_source(self, error: BaseException) -> None:
-        """No more items will come. `imap` raises this after the results of the earlier ones."""
+    def _end_source(self, error: BaseException | None) -> None:
+        """No more items will come. `imap` raises `error` after the results of the earlier ones."""
+        self._hand_over()
         self._exhausted = True
         if self._source_error is None:
             self._source_error = error
-
-    def _submit(self, items: list[Any]) -> None:
-        if self._driver.closing and self._is_cut_off():
-            self._end_source(self._closed_error())
-            self._wake_reader()
-            return
-        if self._stopped:
-            return
-        chunk, model = _Chunk(), self._model
-        chunk.batch, chunk.estimate_key, chunk.globals = self, self._work, model.globals
-        chunk.fn, chunk.name, chunk.timeout = model.fn, model.name, model.timeout
-        chunk.by_name, chunk.in_batch, chunk.size = model.by_name, True, len(items)
-        if self._chunksize == 1:
-            chunk.args = items
-        else:
-            chunk.kind = wire.CHUNK
-            chunk.args = items, False, self._keep_going
-        self._running.add(chunk)
-        if self._ordered:
-            self._unread.append(chunk)
-        self._driver.submit(chunk, burst=True)
-
-    # Ending
-
-    def _finished(self, chunk: _Chunk) -> None:
-        self._running.remove(chunk)
-        if self._stopped:
-            return
-        self._chunks_finished += 1
-        # Large items count as slow, so that few are held in memory.
-        self._estimate += 0.2 * (
-            (chunk.duration if chunk.packed_size is SMALL else 1.0) - self._estimate
-        )
-        if not self._ordered:
-            self._unread.append(chunk)
-        if chunk.outcome == "ok" or not self._is_fatal(chunk):
-            self._newly_finished += chunk.size
-        elif self._failed is None:
-            self._failed = chunk
-        if self._reader is not None:
-            self._wake_reader()
+        self._tasks.end_items()
+        self._wake_reader()
 
     def _stop(self) -> None:
         self._stopped = self._exhausted = True
@@ -385,7 +352,7 @@ class Batch:
             self._cancel_feeder()
         elif self._feeder is not None:
             wake(self._feeder)
-        self._unread.clear()
         self._values.clear()
-        self._driver.cancel_calls(*self._running)
+        self._tasks.stop()
+        self._driver.cancel_calls(*self._tasks.running)
         self._wake_reader()

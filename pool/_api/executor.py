@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import concurrent.futures
-import functools
 import inspect
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from itertools import islice
 from time import monotonic
 from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from .._arguments import DEFAULT, Timeout, whole
-from .._engine.packing import Caller, Globals, globals_of
+from .._engine.call import Call
+from .._engine.packing import Caller
 from .._errors import PoolError, WorkerCrashError
 from .._in_worker import refuse_while_loading
 from .._lazy import public
 from .._scheduling import messages
-from .._scripts.frozen import may_reuse_items
 from .._transport import wire
+from .._worker.chunks import ARGUMENT, ARGUMENTS
 from .base import PoolBase
-from .batch import chunk_work
+from .batch_tasks import Plan
 from .executor_errors import ShutDownError, as_standard_error
+from .executor_map import ExecutorMap
 from .future import FutureCall
 from .loop_thread import LoopThread
 from .options import PoolOptions
@@ -38,7 +37,7 @@ Ts = TypeVarTuple("Ts")
 
 class _MapOptions(TypedDict, total=False):
     timeout: float | None
-    chunksize: int
+    chunksize: int | None
     buffersize: int | None
 
 
@@ -200,67 +199,32 @@ class Executor(PoolBase, concurrent.futures.Executor):
         fn: Any,
         *iterables: Iterable[Any],
         timeout: float | None = None,
-        chunksize: int = 1,
+        chunksize: int | None = None,
         buffersize: int | None = None,
         **unknown: Any,
     ) -> Iterator[Any]:
         """As in `ProcessPoolExecutor`: `timeout` is for all the results, counted from now.
 
-        Everything is submitted at once, unless `buffersize` bounds the chunks not yet read.
+        All items are taken at once, unless `buffersize` bounds those not yet read. Quick items
+        share tasks automatically. With `chunksize`, each task has that many items, and
+        `buffersize` counts tasks.
         """
         if unknown:
             raise messages.unexpected_keywords("map", unknown)
-        chunksize = whole("chunksize", chunksize, 1)
+        if chunksize is not None:
+            chunksize = whole("chunksize", chunksize, 1)
         if buffersize is not None:
             buffersize = whole("buffersize", buffersize, 1)
         deadline = None if timeout is None else monotonic() + timeout
-        rows = zip(*map(self._copying_items, iterables), strict=False)
-        chunks = iter(lambda: list(islice(rows, chunksize)), [])
-        submit = functools.partial(self._submit_chunk, fn, chunksize, globals_of(fn))
-        submitting = map(submit, chunks)
-        calls: deque[FutureCall] = deque()
-
-        def give_up() -> None:
-            if calls:
-                calls[0].future._thread.withdraw_soon(calls)
-
-        def results() -> Iterator[Any]:
-            try:
-                while calls:
-                    left = None if deadline is None else deadline - monotonic()
-                    values = calls[0].future.result(left)[0]
-                    calls.popleft()
-                    values.reverse()
-                    while values:
-                        yield values.pop()  # So that nothing here keeps a result alive.
-                    if buffersize is not None:
-                        calls.extend(islice(submitting, 1))
-            finally:
-                give_up()
-
-        try:
-            calls.extend(islice(submitting, buffersize))
-        except BaseException:
-            give_up()
-            raise
-        return results()
-
-    def _copying_items(self, items: Iterable[Any]) -> Iterable[Any]:
-        if not may_reuse_items(items):
-            return items
-        self._start()
-        driver = self._core.driver
-        assert driver is not None
-        return map(driver.packing.freezer().freeze, items)
-
-    def _submit_chunk(
-        self, fn: Any, chunksize: int, shared: Globals, rows: list[tuple[Any, ...]]
-    ) -> FutureCall:
-        call = self._call(fn, (rows, True, False))
-        call.kind, call.in_batch, call.globals = wire.CHUNK, True, shared
-        call.estimate_key = chunk_work(call.name, chunksize)
-        self._submit(call)
-        return call
+        plan = Plan(
+            self._core.prepare(Call(), fn, None, DEFAULT),
+            chunksize,
+            form=ARGUMENT if len(iterables) == 1 else ARGUMENTS,
+            stops_at_failure=False,
+            keeps_its_place=buffersize is None,
+        )
+        batch = ExecutorMap(self._core, self._start(), plan, self._shut_down_error)
+        return batch.start(iterables, buffersize, deadline)
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""

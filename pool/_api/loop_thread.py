@@ -12,7 +12,6 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import Context
-from typing import cast
 
 from .._engine.call import Call
 from .._loops.inbox import Inbox
@@ -44,6 +43,8 @@ class LoopThread:
         self._ended = threading.Event()
         self._pool = pool
         self._is_serving = False
+        # For each unfinished map, the function that cancels the items it has not yet submitted.
+        self.unfinished_maps: set[Callback] = set()
         self._inbox: Inbox[Call | Callback] = Inbox(self._schedule, self._drain)
         self.post = self._inbox.post
         # An empty context, so that listeners and callbacks see no request's variables.
@@ -84,7 +85,7 @@ class LoopThread:
 
     async def _serve(self) -> None:
         try:
-            self._driver = self._pool._core.open()
+            self.driver = self._pool._core.open()
         except BaseException as error:
             self._opened.set_exception(error)
             return
@@ -107,7 +108,7 @@ class LoopThread:
 
     def wait_until_ready(self) -> Future[None]:
         self.refuse_to_block()
-        waiting = self._driver.wait_until_ready()
+        waiting = self.driver.wait_until_ready()
         return Context().run(asyncio.run_coroutine_threadsafe, waiting, self._loop)
 
     def refuse_to_block(self) -> None:
@@ -120,8 +121,10 @@ class LoopThread:
     def stop(self, *, cancel_futures: bool = False, destroy: bool = False) -> None:
         def stop() -> None:
             if cancel_futures:
+                for cancel_unsent in list(self.unfinished_maps):
+                    cancel_unsent()
                 self.withdraw(None)
-            self._driver.close(at_once=destroy)
+            self.driver.close(at_once=destroy)
             self._stopping.set()
 
         if self.pid == os.getpid():
@@ -145,19 +148,20 @@ class LoopThread:
 
     def interrupt(self, call: Call) -> None:
         """Cancel the task even if it is running."""
-        self.post(lambda: self._driver.cancel_calls(call))
+        self.post(lambda: self.driver.cancel_calls(call))
 
     # On the loop
 
     def withdraw(self, calls: Sequence[Call] | None) -> None:
         """Cancel those of the calls, or of all calls, that have not started."""
-        for call in cast(list[PostedCall], self._driver.withdraw(calls)):
-            call.withdrawn = True
+        for call in self.driver.withdraw(calls):
+            if isinstance(call, PostedCall):
+                call.withdrawn = True
 
     def _drain(self) -> None:
         if not self._is_serving:
             return
-        inbox, submit = self._inbox, self._driver.submit
+        inbox, submit = self._inbox, self.driver.submit
         count = min(len(inbox), _MAX_PER_TURN)
         for _ in range(count):
             work = inbox.popleft()

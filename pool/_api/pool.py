@@ -42,7 +42,7 @@ Results = AbstractAsyncContextManager[AsyncIterator[T], None]
 
 
 class _MapOptions(TypedDict, total=False):
-    chunksize: int
+    chunksize: int | None
     timeout: Timeout
     progress: Progress | None
 
@@ -214,7 +214,7 @@ class Pool(PoolBase):
         fn: Any,
         items: Items[Any],
         *,
-        chunksize: int = 1,
+        chunksize: int | None = None,
         timeout: Timeout = DEFAULT,
         return_exceptions: bool = False,
         progress: Progress | None = None,
@@ -222,13 +222,15 @@ class Pool(PoolBase):
     ) -> list[Any]:
         """Run `fn` on each item and return the results in order.
 
-        A chunk of `chunksize` items is one task, with one timeout. `progress(n)` is called with
-        the number of items newly finished. The first error cancels the rest, unless
-        `return_exceptions` puts errors in the list.
+        The first error cancels the rest, unless `return_exceptions` puts errors in the list.
+        `progress(n)` is called with the number of items newly finished.
+
+        Quick items share tasks automatically, and `timeout` is still for one item. With
+        `chunksize`, each task has that many items, which share one timeout.
         """
         if unknown:
             raise unexpected_keywords("map", unknown)
-        batch = Batch(self, fn, items, chunksize, timeout, return_exceptions, progress)
+        batch = Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, lazy=False)
         return await batch.collect()
 
     @overload
@@ -255,7 +257,7 @@ class Pool(PoolBase):
         items: Items[Any],
         *,
         ordered: bool = True,
-        chunksize: int = 1,
+        chunksize: int | None = None,
         timeout: Timeout = DEFAULT,
         return_exceptions: bool = False,
         progress: Progress | None = None,
@@ -268,7 +270,17 @@ class Pool(PoolBase):
         """
         if unknown:
             raise unexpected_keywords("imap", unknown)
-        return Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, ordered)
+        return Batch(
+            self,
+            fn,
+            items,
+            chunksize,
+            timeout,
+            return_exceptions,
+            progress,
+            lazy=True,
+            ordered=ordered,
+        )
 
     @overload
     def stream(

@@ -31,6 +31,7 @@ class Call(Task):
     packed: bytes | Payload | None = None
     waiter: Waiter | None = None
     cpu: float = 0.0
+    result_size: int = 0  # In bytes, as pickled.
     error: ErrorInfo | None = None  # As the worker described it.
     delivered: bool = False
     directory: bytes | None = field(default_factory=working_directory)  # The caller's.

@@ -234,7 +234,7 @@ class Connection:
                 if kind != wire.RESULT or route or call is None or len(body) >= LARGE:
                     self._handle(fields, now)
                     continue
-                call.cpu = cpu
+                call.cpu, call.result_size = cpu, len(body)
                 try:
                     value = loads(body) if call.outcome is None else None
                 except KeyboardInterrupt:
@@ -298,7 +298,7 @@ class Connection:
             tasks[task_id].add_item(self._receive(body, route), credit)
         elif kind == wire.RESULT:
             call, result = tasks[task_id], self._receive(body, route)
-            call.cpu = cpu
+            call.cpu, call.result_size = cpu, result.size
             here = call.outcome is None and result.size < LARGE
             outcome, value = result.load_result() if here else (None, None)
             self._scheduler.done(slot, call, outcome, value, ended, duration, now)

@@ -162,6 +162,10 @@ class Driver:
         if credit and call.slot is not None:
             self.connections[call.slot].control(wire.CREDIT, call.id, credit)
 
+    def stop_chunk(self, call: Call) -> None:
+        if call.slot is not None:
+            self.connections[call.slot].control(wire.STOP_CHUNK, call.id)
+
     def hold_open(self, batch: int) -> None:
         """Make a close wait for `release`, since the batch has more calls to submit."""
         self._holds.add(batch)
@@ -169,6 +173,11 @@ class Driver:
     def release(self, batch: int) -> None:
         self._holds.discard(batch)
         self.settle()
+
+    def hold_place(self, place: int, held: bool) -> None:
+        """While a batch holds its place in the queue, tasks behind it do not start."""
+        if self.scheduler.hold_place(place, held, monotonic()):
+            self._settle_next_turn()
 
     def was_closed_inside(self, batch: int) -> bool:
         return batch in self.scheduler.closed_inside

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from time import monotonic
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -19,7 +20,7 @@ from .._scripts.initargs import pack_initargs
 from .._scripts.script import find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
 from .._scripts.variables import Copies, Key, Needs, Variables
-from .._transport.codec import Packer
+from .._transport.codec import INLINE_LIMIT, Packer, dumps
 from .call import Call
 from .config import Config
 
@@ -157,6 +158,32 @@ class Packing:
         finally:
             referred_to.clear()
         return None
+
+    def pack_each(
+        self, fn: Any, rows: Iterable[Any], max_bytes: int, until: float
+    ) -> tuple[list[bytes], Frozen]:
+        """Pickle a call for each row of arguments, up to one that is large or cannot be pickled.
+
+        The `Frozen` goes in the same message, and brings along what the calls need of the script.
+        """
+        referred_to, calls = self._entries.referred_to.entries, []
+        try:
+            target = self._target(fn)
+            for row in rows:
+                packed = self._packer.pack((row, None, target))
+                if type(packed) is not bytes or len(packed) >= INLINE_LIMIT:
+                    break
+                calls.append(packed)
+                if (max_bytes := max_bytes - len(packed)) < 0 or monotonic() > until:
+                    break
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
+            pass  # As a task of its own, that call fails with the reason.
+        finally:
+            entries = list(dict.fromkeys(referred_to))
+            referred_to.clear()
+        return calls, Frozen(dumps(None), [], entries)
 
     def _needs(self, submitted: Globals, roots: list[Entry]) -> Needs:
         self._variables.calls += 1

@@ -26,6 +26,7 @@ class Dispatcher:
         self.queue = Queue(self.rules.max_queue_wait)
         self.estimates = Estimates()
         self.unfinished: dict[int, Task] = {}
+        self.held_places: set[int] = set()  # Of batches that have more tasks to submit.
 
     def dispatch(self, now: float) -> None:
         """Start waiting tasks in the free lanes, and start workers for the rest if allowed."""
@@ -51,6 +52,8 @@ class Dispatcher:
         """The task at the head of the line, packed and with its run time estimated."""
         queue = self.queue
         while task := queue.peek_unblocking() if self.fleet.temporary else queue.peek():
+            if self.held_places and self._is_behind_a_batch(task):
+                return None
             if now - task.submitted > self.rules.max_queue_wait and not task.in_batch:
                 self.expire(task, now)
             elif not isinstance(packed := self._pack(task), Size):
@@ -61,6 +64,9 @@ class Dispatcher:
                     task.expected_time = self.estimates.get(task.estimate_key, NOT_SHORT)
                 return task
         return None
+
+    def _is_behind_a_batch(self, task: Task) -> bool:
+        return (-task.priority, task.place or task.id) > (0, min(self.held_places))
 
     def send(self, slot: Slot, task: Task, start_by: float, now: float) -> None:
         task.slot, task.sent, task.start_by = slot, now, start_by

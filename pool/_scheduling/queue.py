@@ -79,7 +79,7 @@ class Queue:
 
     def push(self, task: Task) -> None:
         task.phase = QUEUED
-        heappush(self.line, (-task.priority, task.id, task))
+        heappush(self.line, (-task.priority, task.place or task.id, task))
 
     def peek(self) -> Task | None:
         line = self.line

@@ -35,6 +35,7 @@ class Request:
     timeout: float = NEVER
     priority: int = 0
     in_batch: bool = False  # If so, the queue's limits do not apply to it.
+    place: int = 0  # If set, it stands in line as if this were its id.
     is_stream: bool = False
     may_hold_a_lane: bool = False  # A stream that was not opened inside another stream's block.
 
@@ -70,6 +71,10 @@ class Task(Request):
     node: str | None = None
     wait: float = 0.0
     duration: float = 0.0
+
+    def __lt__(self, other: Task) -> bool:
+        """Orders the tasks that share a place in line."""
+        return self.id < other.id
 
     def is_paused(self) -> bool:
         """Whether it is a stream that can send no more until its reader reads on."""

@@ -72,6 +72,17 @@ class Scheduler:
         if fleet.free or fleet.elastic:
             self._dispatcher.dispatch(now)
 
+    def hold_place(self, place: int, held: bool, now: float) -> bool:
+        """Keep a batch's place in line, or give it up. Returns whether others may have started."""
+        places = self._dispatcher.held_places
+        if held:
+            places.add(place)
+        elif place in places:
+            places.remove(place)
+            self._dispatcher.dispatch(now)
+            return True
+        return False
+
     def _admit(self, task: Task, now: float) -> bool:
         rules, queue = self.rules, self.queue
         if queue.limited >= rules.max_queue and self.backlog() >= rules.max_queue:

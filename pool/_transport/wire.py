@@ -9,8 +9,9 @@ CONFIG = 1
 CALL = 2
 CALL_KEYWORDS = 3
 CHUNK = 4
-STREAM = 5  # The kinds up to here, after CONFIG, are tasks.
-SETTINGS = 6
+AUTOMATIC_CHUNK = 5
+STREAM = 6  # The kinds up to here, after CONFIG, are tasks.
+SETTINGS = 16
 SYS_PATH = 7
 STOP = 8
 VARIABLES = 9  # Code and values of the script, for the tasks that follow.
@@ -22,6 +23,7 @@ PROBE = 11  # Answered by STATUS.
 STACKS = 12  # Answered by STACKS. `task_id` is the number of the request.
 CREDIT = 13  # `credit` is how much of a stream's window its reader has freed.
 TRIM = 14  # Give back the memory that is kept for reuse.
+STOP_CHUNK = 17  # Answered by an ITEM with no body. Its `credit` is the count of finished items.
 
 # Worker to pool:
 READY = 20

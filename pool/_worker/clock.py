@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from .._in_worker import RunningTask
 
+# Pickling a result can run the task's code, so it gets the task's timeout plus this, for imports.
+PACKING_GRACE = 1.0
 _STEP = 0.1
 _LATE = 0.25  # A longer gap between two steps is a pause.
 _IDLE_STEPS = 10  # After this many steps with no task, the thread rests until the next task.

@@ -25,6 +25,8 @@ _WRITE_TIME = 0.01
 class Control:
     def __init__(self, channel: Channel, concurrency: int) -> None:
         self.tasks: dict[int, RunningTask] = {}
+        # For each running automatic chunk, the function that stops it and counts its results.
+        self._chunks: dict[int, Callable[[], int]] = {}
         self._channel = channel
         # Keeps the STATUS frames of a task in the order of the states that they report.
         self._lock = RLock()
@@ -56,6 +58,13 @@ class Control:
             self._channel.send(wire.STATUS, task.id, run_time=elapsed)
             task.since = clock.now() - elapsed
 
+    def on_stop_chunk(self, task: RunningTask, stop: Callable[[], int] | None) -> None:
+        with self._lock:  # So that no answer can follow the task's result.
+            if stop is None:
+                del self._chunks[task.id]
+            else:
+                self._chunks[task.id] = stop
+
     def send_off_clock(
         self, kind: int, task_id: int, body: bytes | Payload, cost: float = 0
     ) -> None:
@@ -80,6 +89,10 @@ class Control:
         for kind, _, task_id, _, _, _, credit, _ in read_frames(self._channel.control):
             if kind == wire.TRIM:
                 self._channel.trim(idle=not self.tasks)
+            elif kind == wire.STOP_CHUNK:
+                with self._lock:
+                    if stop := self._chunks.get(task_id):
+                        self._channel.send(wire.ITEM, task_id, credit=stop())
             elif kind == wire.STACKS:
                 stacks = stacks_of(list(self.tasks.values()))
                 self._channel.send(wire.STACKS, task_id, dumps(stacks, 5))

@@ -12,7 +12,8 @@ from .._errors import SerializationError, UnknownTaskError
 from .._in_worker import RunningTask, check_cancelled, context_task, current_task, process
 from .._transport import codec, wire
 from .._transport.codec import LARGE, Payload, size_of
-from .clock import clock
+from . import chunks
+from .clock import PACKING_GRACE, clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 
 # Reading CPU time takes longer than a tiny task, so the last of several is charged for them all.
 _CPU_EVERY = 0.0005
-# Pickling a result can run the task's code, so it gets the task's timeout plus this, for imports.
-_PACKING_GRACE = 1.0
 # Waiting for a stream's reader is run time. The pool wakes a waiting stream at each of its
 # pulses, so a longer wait than this means that the pool is paused.
 _POOL_SILENCE = 0.3
@@ -43,7 +42,7 @@ class Runner:
         self.last_end = 0.0  # When the latest task ended.
         self.hooks: Any = None  # A `WorkerHooks`, once a hook of the pool has a worker module.
         self._channel = channel
-        self._control = control
+        self.control = control
         self._threaded = threaded
         self._loader = loader
         self._packer = loader.packer
@@ -55,7 +54,7 @@ class Runner:
         self._cpu = process_time()
 
     def run(self, kind: int, task_id: int, payload: bytes | ReceivedPayload) -> None:
-        task = self._control.begin(task_id)
+        task = self.control.begin(task_id)
         if self._threaded:
             context_task.set(task)
         else:
@@ -64,12 +63,12 @@ class Runner:
             self._execute(task, kind, payload)
         finally:
             process.only_task = None
-            del self._control.tasks[task_id]
+            del self.control.tasks[task_id]
 
     def _execute(self, task: RunningTask, kind: int, payload: bytes | ReceivedPayload) -> None:
         run_time = 0.0
         try:
-            fn, args, scope = self._load(task, payload)
+            fn, args, scope = self.load(task, payload)
             task.since = clock.now()
             try:
                 if scope is None:
@@ -79,12 +78,12 @@ class Runner:
                         value = self._call(task, kind, fn, args)
             finally:
                 now = clock.now()
-                run_time, task.since = now - (task.since or now), now + _PACKING_GRACE
+                run_time, task.since = now - (task.since or now), now + PACKING_GRACE
                 if not process.is_worker:
                     _exit_forked_child()
-            body = self._pack(None if task.cancelled else value)
+            body = self.pack(None if task.cancelled else value)
             if size_of(body) >= LARGE:
-                self._control.pause(task)
+                self.control.pause(task)
             try:
                 self._answer(task, wire.RESULT, body, run_time)
             except (OSError, ValueError) as error:
@@ -93,7 +92,7 @@ class Runner:
         except BaseException as error:
             self._answer(task, wire.ERROR, self._pack_error(task, error), run_time)
 
-    def _load(self, task: RunningTask, payload: bytes | ReceivedPayload) -> tuple[Any, Any, Any]:
+    def load(self, task: RunningTask, payload: bytes | ReceivedPayload) -> tuple[Any, Any, Any]:
         """Unpickle the task. An import during this stops its clock: see `ImportWatch`."""
         try:
             if size_of(payload) >= LARGE:
@@ -106,42 +105,25 @@ class Runner:
             raise _PoolFailure(SerializationError.about(task.part, "unpickled", error)) from None
         task.loading = False
         if task.since is None:
-            self._control.resume(task)
+            self.control.resume(task)
         if task.cancelled:
             check_cancelled()
         return fn, args, scope
 
     def _call(self, task: RunningTask, kind: int, fn: Callable[..., Any], args: Any) -> Any:
         if kind == wire.CHUNK:
-            return self._call_each(task, fn, args)
+            return chunks.run_fixed(self, task, fn, args)
+        if kind == wire.AUTOMATIC_CHUNK:
+            return chunks.run_automatic(self, task, fn, args)
         value = fn(*args[0], **args[1]) if kind == wire.CALL_KEYWORDS else fn(*args)
         if type(value) is CoroutineType:
-            value = self.event_loop().wait(value, task)
+            value = self.wait(value, task)
         if kind == wire.STREAM:
             return self._stream(task, value)
         return value
 
-    def _call_each(self, task: RunningTask, fn: Callable[..., Any], chunk: Any) -> object:
-        """Run a chunk of a `map`. Returns the values, and reports of failures by position."""
-        items, star, keep_going = chunk
-        values: list[Any] = []
-        failures: dict[int, Any] = {}
-        remaining = iter(items)
-        while True:
-            try:
-                for item in remaining:
-                    value = fn(*item) if star else fn(item)
-                    if type(value) is CoroutineType:
-                        value = self.event_loop().wait(value, task)
-                    values.append(value)
-                    if task.cancelled or not process.is_worker:
-                        break
-                return values, failures
-            except BaseException as error:
-                if task.cancelled or not (keep_going and process.is_worker):
-                    raise
-                failures[len(values)] = self._report(error)
-                values.append(None)
+    def wait(self, coroutine: Any, task: RunningTask) -> Any:
+        return self.event_loop().wait(coroutine, task)
 
     def _stream(self, task: RunningTask, source: Any) -> None:
         items = self.iterate(source, task)
@@ -155,15 +137,15 @@ class Runner:
         task.wake = wake
         try:
             for item in items:
-                body = self._pack(item)
+                body = self.pack(item)
                 cost = max(wire.ITEM_COST, size_of(body))
                 if isinstance(body, Payload):
                     cost += sum(max(wire.BUFFER_COST, buffer.nbytes) for buffer in body.shared)
-                self._control.send_off_clock(wire.ITEM, task.id, body, cost)
+                self.control.send_off_clock(wire.ITEM, task.id, body, cost)
                 sent += cost
                 del item, body
                 while sent >= wire.STREAM_WINDOW + task.credit and not task.cancelled:
-                    self._control.wait_for_pool(signal.acquire, _POOL_SILENCE)
+                    self.control.wait_for_pool(signal.acquire, _POOL_SILENCE)
                 if task.cancelled:
                     check_cancelled()
         finally:
@@ -178,29 +160,29 @@ class Runner:
             # Importing asyncio is the runtime's cost, not run time of the first async task.
             if task := current_task():
                 elapsed = clock.run_time(task)
-                self._control.pause(task)
+                self.control.pause(task)
             from .coroutines import EventLoop
 
             with self._lock:
                 self._loop = self._loop or EventLoop(self._threaded)
             if task:
-                self._control.resume(task, elapsed)
+                self.control.resume(task, elapsed)
         return self._loop
 
-    def _pack(self, value: object) -> bytes | Payload:
+    def pack(self, value: object) -> bytes | Payload:
         try:
             return self._packer.pack(value)
         except BaseException as error:
             raise _PoolFailure(SerializationError.about("result", "pickled", error)) from None
 
-    def _report(self, error: BaseException) -> object:
+    def report(self, error: BaseException) -> object:
         from .._pickling.exceptions import report_error
 
         own = error.args[0] if type(error) is _PoolFailure else self._loader.explain(error)
         return report_error(own or error, self._packer.by_value, from_task=own is None)
 
     def _pack_error(self, task: RunningTask, error: BaseException) -> bytes:
-        described = self._report(error)
+        described = self.report(error)
         # The traceback holds the task's arguments, and these frames hold it in a cycle.
         BaseException.with_traceback(error, None)
         return codec.dumps(described, 5)

@@ -27,17 +27,19 @@ def _problem(call, witness, runs, profile):
     outcome, task_id = event.outcome, event.task_id
     spans = witness.spans.pop(task_id, ())
     # A caller may be cancelled after its task has ended and before it resumes.
-    if call.outcome not in (outcome, "cancelled") and not isinstance(call, mix.Chunk):
+    if call.outcome not in (outcome, "cancelled") and not isinstance(
+        call, mix.Chunk | mix.AutomaticChunk
+    ):
         return "disagrees with its event"
     if outcome == "cancelled" and not call.given_up:
         return "was cancelled by nobody"
     most = int(event.worker is not None and outcome != "rejected" and call.ends != "unknown")
     if call.withdrawn and (most or outcome not in ("cancelled", "rejected")):
         return "was not withdrawn, though its future said so"
-    if max(runs) > most:
+    if max(runs, default=0) > most:
         return f"ran {max(runs)} times"
     # A chunk that fails or is cut short runs its first items only.
-    least = most * {"ok": len(runs), "error": 1}.get(outcome, 0)
+    least = most * {"ok": len(runs), "error": len(runs[:1])}.get(outcome, 0)
     if sum(runs) < least or runs != sorted(runs, reverse=True):
         return f"ran its items {runs} times"
     if call.started != (event.worker is not None):
@@ -85,6 +87,30 @@ def check_batch(batch):
         yield f"a batch raised {raised}, but its events imply {errors}"
     elif raised is not None and in_turn and len(got) != due.index(None):
         yield f"a batch raised after {len(got)} results, not {due.index(None)}"
+
+
+def check_automatic_batch(batch, runs):
+    """No item ran twice, each result is its item's own, and a crash cost one item at most."""
+    ran = [runs.pop(serial, 0) for serial, _ in batch.items]
+    if max(ran, default=0) > 1:
+        yield f"an item of a batch ran {max(ran)} times"
+    shown = {"echo": repr, "fail": lambda n: repr(LookupError(n)), "die": lambda n: "crash"}
+    due = [
+        shown[action](n) if runs else "crash"
+        for (n, action), runs in zip(batch.items, ran, strict=True)
+    ]
+    got = batch.got if batch.raised is None else [*batch.got, batch.raised]
+    if batch.ordered and (batch.lazy or batch.raised is None):
+        is_right = all(one in (right, "crash") for one, right in zip(got, due, strict=False))
+    else:
+        is_right = Counter(one for one in got if one != "crash") <= Counter(due)
+    crashes = sum(call.finished.outcome == "crash" for call in batch.calls if call.finished)
+    if not is_right or got.count("crash") > crashes:
+        yield f"a batch gave {got}, but its items and {crashes} crashes imply {due}"
+    if batch.raised is None and len(got) not in (len(due), batch.read):
+        yield f"a batch gave {len(got)} results of {len(due)}"
+    if batch.raised is not None and batch.keep_going:
+        yield f"a batch raised {batch.raised} in spite of return_exceptions"
 
 
 def check_deaths(calls, witness, faults, concurrency):

@@ -13,7 +13,7 @@ from .witness import submitting
 
 
 async def use_pool(pool, work, complain):
-    submitting.set(iter(work.calls))
+    submitting.set(iter(work))
     if isinstance(work, mix.Batch):
         with _noting_the_end(work):
             await _map(pool, work)
@@ -30,7 +30,7 @@ async def use_pool(pool, work, complain):
 
 
 def use_executor(executor, work, complain):
-    submitting.set(iter(work.calls))
+    submitting.set(iter(work))
     if isinstance(work, mix.Batch):
         options = {"chunksize": work.size, "buffersize": work.buffersize}
         with (
@@ -144,5 +144,6 @@ def _noting_the_end(batch):
         yield
     except Exception as error:
         batch.raised = describe(error)
+    batch.given_up = batch.raised is not None or len(batch.got) == batch.read
     for chunk in batch.calls:
-        chunk.given_up = batch.raised is not None or len(batch.got) == batch.read
+        chunk.given_up = batch.given_up

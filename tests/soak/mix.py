@@ -59,6 +59,9 @@ class Call:
         self.calls = (self,)
         self.fn = tasks.echo
 
+    def __iter__(self):
+        return iter(self.calls)
+
 
 class Stream(Call):
     """A generator task. Its reader leaves after `read` items, if that is not None."""
@@ -94,25 +97,44 @@ class Chunk(Call):
         self.fatal = any(action == "die" for _, action in items)
 
 
+class AutomaticChunk(Call):
+    """One task of a batch with no `chunksize`. Only the pool knows which items it has."""
+
+    def __init__(self, batch):
+        super().__init__(None)
+        self.serials, self.fatal = (), batch.is_fatal
+        self.given_up = batch.given_up
+
+
 class Batch:
     """One `map` or `imap`. Its reader leaves after `read` results, if that is not None."""
 
     raised = None
+    given_up = False
 
     def __init__(self, profile, random, serials):
-        self.size = random.choice((1, 1, 1, 3, 16))
-        count = random.randint(0, 60 if self.size == 1 else 100)
-        odds = 1000, random.choice((0, 0, 30)), 0.2 * profile.violence
+        self.size = random.choice((None, None, 1, 1, 3, 16))
+        count = random.randint(0, {None: 400, 1: 60}.get(self.size, 100))
+        odds = 1000, random.choice((0, 0, 30 if self.size else 5)), 0.2 * profile.violence
         actions = random.choices(("echo", "fail", "die"), odds, k=count)
         self.items = [(next(serials), action) for action in actions]
-        self.calls = [Chunk(self.items[at : at + self.size]) for at in range(0, count, self.size)]
+        self.is_fatal = "die" in actions
+        starts = range(0, count, self.size) if self.size else ()
+        self.calls = [Chunk(self.items[at : at + self.size]) for at in starts]
         self.lazy = profile.executor or random.random() < 0.6
         self.ordered = profile.executor or not self.lazy or random.random() < 0.5
         self.keep_going = not profile.executor and random.random() < 0.5
         self.async_source = random.random() < 0.3
-        self.buffersize = random.choice((None, 1, 8))
+        self.buffersize = random.choice((None, None, 1, 8, 100))
         self.read = random.randint(1, count + 1) if self.lazy and random.random() < 0.2 else None
         self.got = []
+
+    def __iter__(self):
+        """The calls that stand for its tasks, in the order of their submission."""
+        yield from self.calls.copy()
+        while self.size is None:
+            self.calls.append(AutomaticChunk(self))
+            yield self.calls[-1]
 
 
 def _tiny(call, random):

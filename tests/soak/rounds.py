@@ -95,7 +95,7 @@ class Subject:
             if self._left <= 0:
                 return None
             self._made.append(work := next(self._work))
-            self._left -= len(work.calls)
+            self._left -= max(len(work.calls), 1)
             self._faults.inject(self._left)
             return work
 
@@ -148,10 +148,15 @@ class Subject:
         self.counts["freezes that the pool ended"] += len(faults.frozen.keys() - faults.killed)
         audit.add_to_totals(calls, witness.totals)
         batches = [work for work in self._made if isinstance(work, mix.Batch)]
+        automatic = [batch for batch in batches if batch.size is None]
+        for batch in automatic:
+            ran = sum(serial in runs for serial, _ in batch.items)
+            self.counts["batches in automatic chunks"] += ran > len(batch.calls)
         concurrency = self.profile.options.get("concurrency", 1)
         for problem in (
+            *(fault for batch in automatic for fault in audit.check_automatic_batch(batch, runs)),
             *audit.check_calls(calls, witness, runs, self.profile),
-            *(problem for batch in batches for problem in audit.check_batch(batch)),
+            *(problem for batch in batches if batch.size for problem in audit.check_batch(batch)),
             *audit.check_deaths(calls, witness, faults, concurrency),
             *audit.check_totals(witness, self.pool.stats(), self._registry, self.pool.name),
         ):

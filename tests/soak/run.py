@@ -109,6 +109,7 @@ class Soak:
         counts = self.counts
         print(_listed({what: counts[what] for what in self.goals}))
         print(f"  the pool itself ended {counts['freezes that the pool ended']:,} of the freezes")
+        print(f"  {counts['batches in automatic chunks']:,} batches ran in automatic chunks")
         threaded = sum(s.counts["tasks"] for s in self.subjects if s.profile.executor)
         print(
             f"  of the tasks, {counts['Chunk']:,} were chunks of a map or imap, "

@@ -22,6 +22,7 @@ def test_a_short_soak_finds_no_discrepancy():
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "\n0 discrepancies" in done.stdout
+    assert re.search(r" [1-9][\d,]* batches ran in automatic chunks", done.stdout)
 
 
 def test_a_soak_that_falls_short_of_its_counts_fails():
@@ -80,7 +81,7 @@ def test_the_soak_notices_a_fault(fault, finding):
 @pytest.mark.parametrize(
     ("replace", "pool", "finding"),
     [
-        ("Pool.map = reversed_map", "plain", "but its events imply"),
+        ("Pool.map = reversed_map", "plain", "but its .* imply"),
         ("Pool.map = short_map", "plain", r"a batch gave \d+ results of"),
         ("Pool.stream = short_stream", "plain", r"stream \d+ ended after"),
         ("Executor.submit = neighbours_submit", "executor", r"call \d+ of .* got \d+"),

@@ -1,0 +1,122 @@
+"""Decides how many items go in a chunk, and how many tasks a batch keeps in flight. No I/O."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from itertools import chain
+from operator import length_hint
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
+from typing import Any
+
+from .._pickling.members import ATOMS
+from .._timing import Timing
+from .._worker.chunks import MAX_BYTES, NUMBERS, TIME_SLICE
+
+# Fewer items are quicker as tasks of their own, which are handed to busy workers early.
+MIN_ITEMS = 16
+MAX_ITEMS = 1 << 14  # More would be no faster, and would stall the event loop for longer.
+_TARGET_TIME = 0.6 * TIME_SLICE
+_LEAST_TIME = 0.001  # The last items are not spread over workers in chunks shorter than this.
+_STREAK = 8  # Single items that must go well before chunks are tried.
+_MEMBER_BYTES = 8
+_LARGE = 1.0  # Large items and results count as this slow, so that few are held in memory.
+# With `concurrency`, items that take longer may be waiting for something, and should overlap.
+_MAX_TIME_WITH_CONCURRENCY = 50e-6
+
+
+class ChunkSizes:
+    """It learns from this batch alone, because other calls may have had lighter items."""
+
+    def __init__(self, workers: int, concurrency: int, timing: Timing) -> None:
+        self._timing = timing
+        self.workers = workers
+        self.lanes = workers * concurrency
+        self._slowest = _TARGET_TIME if concurrency == 1 else _MAX_TIME_WITH_CONCURRENCY
+        self._time = 0.0  # Of one item, or of one fixed chunk.
+        self._finished = 0
+        self._limit = 0  # The items that a chunk can be expected to get through, time aside.
+        self._growth = 32
+        self._streak = 0  # Small single items in a row that succeeded.
+
+    def window(self) -> int:
+        """How many single items, or fixed chunks, to keep in flight: more if they prove tiny."""
+        if self._time >= self._timing.ahead_work:
+            return self.lanes + 1
+        depth = min(
+            int(2 * self._timing.ahead_work / (self._time + 1e-6)), self._timing.ahead_tasks
+        )
+        return self.lanes + 1 + min(self.lanes * depth, self._finished)
+
+    def size(self) -> int:
+        """How many items to put in an automatic chunk now. 1 means a task for each."""
+        if self._limit < MIN_ITEMS or self._time > self._slowest:
+            return 1
+        size = min(self._limit, int(_TARGET_TIME / (self._time + 1e-9)), MAX_ITEMS)
+        return size if size >= MIN_ITEMS else 1
+
+    def share(self, remaining: int) -> int:
+        """The most that one chunk should take of a batch's last items."""
+        return max(-(-remaining // self.workers), int(_LEAST_TIME / (self._time + 1e-9)), MIN_ITEMS)
+
+    def task_ended(self, duration: float, succeeded: bool, was_large: bool) -> None:
+        self._finished += 1
+        self._time += 0.2 * ((_LARGE if was_large else duration) - self._time)
+        self._streak = self._streak + 1 if succeeded and not was_large else 0
+        if self._streak >= _STREAK:
+            self._limit = max(self._limit, self._streak * self._growth)
+        elif not self._streak:
+            self._limit = 0
+
+    def chunk_ended(self, duration: float, finished: int, was_whole: bool) -> None:
+        self._finished += finished
+        self._time = duration / max(finished, 1)
+        if was_whole:
+            self._limit = max(self._limit, finished * self._growth)
+        else:
+            self.only_fit(finished)
+
+    def only_fit(self, count: int) -> None:
+        """A chunk had to end after this many items."""
+        self._limit, self._growth, self._streak = count, 2, 0
+
+    def items_are_large(self, count: int) -> None:
+        """This many items were enough to fill a chunk."""
+        self.only_fit(count)
+        if count < MIN_ITEMS:
+            self._time = _LARGE
+
+    def start_over(self) -> None:
+        """Items have turned slow, so go back to measuring them one by one."""
+        self._limit = self._streak = 0
+
+
+def size_if_plain(items: Collection[Any], may_nest: bool = True) -> int | None:
+    """Roughly the bytes that the items take, if they can be pickled together. Otherwise None.
+
+    They can be if they share nothing that a task could change. This recognises numbers and text,
+    and tuples, lists or dicts of only those.
+    """
+    kinds = {int} if type(items) is range else set(map(type, items))
+    if kinds <= NUMBERS:
+        return _MEMBER_BYTES * len(items)
+    if kinds <= ATOMS:
+        return _MEMBER_BYTES * len(items) + sum(map(length_hint, items))
+    if not may_nest or len(kinds) > 1 or not kinds <= {tuple, list, dict}:
+        return None
+    if (least := _MEMBER_BYTES * sum(map(len, items))) > MAX_BYTES:
+        return least  # Too many to look through, and too many for a chunk.
+    if kinds != {tuple} and len(set(map(id, items))) < len(items):
+        return None
+    parts = chain(items, map(dict.values, items)) if kinds == {dict} else items
+    return size_if_plain([*chain.from_iterable(parts)], may_nest=False)
+
+
+def keeps_no_state(fn: object) -> bool:
+    """Whether items cannot tell that they share one copy of `fn`, where each would get its own."""
+    if type(fn) is functools.partial:
+        bound = [*fn.args, *fn.keywords.values()]
+        return keeps_no_state(fn.func) and ATOMS.issuperset(map(type, bound))
+    if type(fn) is BuiltinFunctionType:
+        return type(fn.__self__) is ModuleType
+    return isinstance(fn, FunctionType | MethodDescriptorType | str | type)
