@@ -9,7 +9,7 @@ from .._engine import readers
 from .._engine.call import Call
 from .._engine.driver import Driver
 from .._transport import wire
-from .._transport.codec import LARGE, ReceivedPayload
+from .._transport.codec import ReceivedPayload
 from ..events import Outcome
 from .base import PoolBase
 
@@ -93,7 +93,7 @@ class Stream(Call):
                     self._freed = 0.0
                 elif self.stuck_since is not None:
                     driver.stream_was_read(self, credit=0.0)
-                if item.size < LARGE or driver.ended:
+                if not item.is_slow_to_load or driver.ended:
                     outcome, value = item.load_result()
                     if driver.ended:
                         driver.transfers.array_buffers.trim()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from contextvars import ContextVar
 
@@ -28,6 +29,8 @@ INLINE_LIMIT = 16 << 10  # A smaller pickle is plain bytes.
 LARGE = 2 << 20  # From here a copy takes long enough to matter to an event loop or a timeout.
 MAX_SHARED_BUFFERS = 250  # Linux passes 253 descriptors a message.
 _OUT_OF_BAND = 2 * LARGE  # An array of this size is kept out of the pickle.
+_MANY_OBJECTS = 512 << 10  # This much of small objects takes some milliseconds to unpickle.
+_LOADING_THRESHOLD = 1_000_003  # For the garbage collector. No program is likely to choose it.
 
 _files_being_loaded: ContextVar[Sequence[Descriptor]] = ContextVar("glasspool_files")
 
@@ -60,9 +63,11 @@ class ReceivedPayload:
     problem = "the value has been read already"  # Why there is no content.
     _header: memoryview | None = None
 
-    def __init__(self, size: int, content: bytes | memoryview | None) -> None:
+    def __init__(self, size: int, content: bytes | memoryview) -> None:
         self.size = size
-        self.content = content
+        self.content: bytes | memoryview | None = content
+        # Whether loading it would hold an event loop up.
+        self.is_slow_to_load = size >= _MANY_OBJECTS and (size >= LARGE or _fills_a_frame(content))
 
     def occupy(self, header: memoryview) -> None:
         """The payload is in a mailbox or segment, which is free once `header[0]` is set to 0."""
@@ -70,17 +75,23 @@ class ReceivedPayload:
 
     def load(self) -> Any:
         token = _files_being_loaded.set(self.files) if self.files else None
+        # All that is unpickled stays alive, so collections meanwhile would only double the time.
+        threshold = gc.get_threshold()[0] if self.size >= INLINE_LIMIT else 0
+        if postponed := 0 < threshold < _LOADING_THRESHOLD:
+            gc.set_threshold(_LOADING_THRESHOLD)
         try:
             if self.content is None:
                 raise OSError(self.problem)
-            if self.size < LARGE and not self.array_sizes:
+            if not (self.is_slow_to_load or self.array_sizes):
                 return loads(self.content)
-            reader = _Reader(self)
+            reader: Any = _Reader(self)
             return load(reader, buffers=[reader.read_array(size) for size in self.array_sizes])
         finally:
             if token:
                 _files_being_loaded.reset(token)
             self.discard()
+            if postponed and gc.get_threshold()[0] == _LOADING_THRESHOLD:
+                gc.set_threshold(threshold)
 
     def load_result(self) -> tuple[Outcome, Any]:
         """Load a task's result or item. A failure is returned as the error for its caller."""
@@ -98,24 +109,27 @@ class ReceivedPayload:
         self.content, self._header, self.files = None, None, ()
 
 
+def _fills_a_frame(pickled: bytes | memoryview) -> bool:
+    """Whether it starts with many small objects. Pickle keeps large ones out of its frames."""
+    # After two bytes for the protocol come the FRAME opcode and the frame's size.
+    return pickled[2:3] == b"\x95" and int.from_bytes(pickled[3:11], "little") >= 64 << 10
+
+
 class _Reader:
-    """A payload as a file for `pickle.load`, which then fills large buffers without the GIL."""
+    """A payload as a file for `pickle.load`. Other threads run between reads, and during copies."""
 
     def __init__(self, payload: ReceivedPayload) -> None:
         self._payload = payload  # Not its content, which a traceback would then keep mapped.
         self._offset = 0
 
-    def _take(self, size: int) -> memoryview:
+    def read(self, size: int) -> memoryview:
         assert self._payload.content is not None
         piece = memoryview(self._payload.content)[self._offset : self._offset + size]
         self._offset += len(piece)
         return piece
 
-    def read(self, size: int) -> bytes:
-        return bytes(self._take(size))
-
     def readinto(self, view: memoryview) -> int:
-        piece = self._take(len(view))
+        piece = self.read(len(view))
         system.prefer_huge_pages(view)
         system.copy(piece, view[: len(piece)])
         return len(piece)

@@ -12,13 +12,13 @@ import struct
 from _thread import allocate_lock
 
 from .codec import LARGE, ReceivedPayload
-from .mailbox import Mailbox
+from .mailbox import LARGEST, Mailbox
 from .segments import START, header_of
 from .wire import WireError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Protocol
+    from typing import Any, Protocol
 
     from .array_buffers import ArrayBuffers
     from .codec import Payload
@@ -36,12 +36,12 @@ if TYPE_CHECKING:
 IN_BODY = 0  # The body is the pickle, so the frame needs no endpoint.
 IN_PIPE = 1  # The body is the layout, and then the payload.
 IN_SEGMENT = 2  # The body is the layout. The segment's file comes before those of shared buffers.
-IN_MAILBOX = 3
+IN_MAILBOX = 3  # The body is the payload's place in the mailbox.
 
 _PIPE_LIMIT = 128 << 10
-# The payload's size, how many files and arrays it has, and whether a mailbox for later payloads was
-# sent ahead of it. The size of each array follows.
-_LAYOUT = struct.Struct("<QII?")
+# The payload's size, the size of the sender's segments, how many files and arrays the payload has,
+# and whether a mailbox for later payloads was sent ahead of it. The size of each array follows.
+_LAYOUT = struct.Struct("<QQII?")
 _SIZE = struct.Struct("<Q")
 
 
@@ -51,7 +51,7 @@ class Endpoint:
     def __init__(self, channel: FileChannel, segments: Segments, buffers: ArrayBuffers) -> None:
         self.segments = segments
         self.array_buffers = buffers
-        self.peer_segment_size = 0  # Of the largest payload received, whose segment the peer keeps.
+        self.peer_segment_size = 0  # The size of the segments that the other side keeps.
         self._channel = channel
         self._outbox: Mailbox | None = None
         self._inbox: Mailbox | None = None
@@ -72,29 +72,37 @@ class Endpoint:
         new_mailbox = False
         if size < LARGE:
             if not files:
-                if self._outbox is not None and self._outbox.post(payload.pieces, size):
-                    return b"", IN_MAILBOX
+                if self._outbox is not None and (place := self._outbox.post(payload.pieces, size)):
+                    return _SIZE.pack(place), IN_MAILBOX
                 new_mailbox = self._send_mailbox_if_needed(size)
             segment = self.store(payload, _PIPE_LIMIT)
         if segment is not None:
             try:
                 payload.send_files(lambda: send([segment, *files], required=bool(files)))
-                return _describe(payload, 1 + len(files), new_mailbox, []), IN_SEGMENT
+                return self._describe(payload, 1 + len(files), new_mailbox, []), IN_SEGMENT
             except BaseException as error:
                 segment.length = 0
                 if files or not isinstance(error, OSError):
                     raise
         if not (files or payload.array_sizes or new_mailbox):
             return b"".join(payload.pieces), IN_BODY
-        body = _describe(payload, len(files), new_mailbox, payload.pieces)
+        body = self._describe(payload, len(files), new_mailbox, payload.pieces)
         if files:
             payload.send_files(lambda: send(files))
         return body, IN_PIPE
 
+    def _describe(self, payload: Payload, files: int, mailbox: bool, content: list[Any]) -> bytes:
+        sizes = payload.array_sizes
+        layout = _LAYOUT.pack(payload.size, self.segments.nbytes, files, len(sizes), mailbox)
+        return b"".join([layout, *map(_SIZE.pack, sizes), *content])
+
     def _send_mailbox_if_needed(self, size: int) -> bool:
+        """Called when a payload found no place. A mailbox that was full is doubled."""
         outbox = self._outbox
         if outbox is not None and outbox.capacity >= size and not outbox.is_retired:
-            return False
+            size = 2 * outbox.capacity
+            if size > LARGEST or not outbox.is_opened:
+                return False
         try:
             outbox, file = Mailbox.create(size)
             self._channel.send_files([file], required=False)
@@ -107,35 +115,34 @@ class Endpoint:
         """The value of a frame. Call this for every frame that is not `IN_BODY`, in order."""
         if route == IN_BODY:
             return ReceivedPayload(len(body), body)
-        if route == IN_MAILBOX and self._inbox is not None:
-            return self._inbox.collect()
-        if route not in (IN_PIPE, IN_SEGMENT):
-            raise WireError(f"no route {route}")
         try:
-            size, count, arrays, new_mailbox = _LAYOUT.unpack_from(body)
+            if route == IN_MAILBOX and self._inbox is not None:
+                return self._inbox.collect(*_SIZE.unpack(body))
+            if route not in (IN_PIPE, IN_SEGMENT):
+                raise WireError(f"no route {route}")
+            size, self.peer_segment_size, count, arrays, new_mailbox = _LAYOUT.unpack_from(body)
             start = _LAYOUT.size + arrays * _SIZE.size
             sizes = [found for (found,) in _SIZE.iter_unpack(body[_LAYOUT.size : start])]
             if new_mailbox:
                 self._open_mailbox(self._channel.receive_files(1))
             files = self._channel.receive_files(count) if count else []
-        except (struct.error, BlockingIOError):
+        except (struct.error, IndexError, BlockingIOError):
             raise WireError("a payload without its layout or its files") from None
-        payload = ReceivedPayload(size, None)
-        payload.array_sizes, payload.array_buffers = sizes, self.array_buffers
         try:
             if len(files) < count:
                 raise OSError("the process has run out of file descriptors")
             if route == IN_PIPE:
-                payload.content, payload.files = memoryview(body)[start:], files
-                return payload
-            segment = self.array_buffers.map(files[0].fd)
-            payload.occupy(header := header_of(segment))
-            if header[0] != size or len(segment) < START + size:
-                raise OSError("the shared memory does not hold the value that its frame describes")
-            payload.content, payload.files = segment[START : START + size], files[1:]
-            self.peer_segment_size = max(self.peer_segment_size, size)
+                payload = ReceivedPayload(size, memoryview(body)[start:])
+            else:
+                segment = self.array_buffers.map(files[0].fd)
+                if (header := header_of(segment))[0] != size or len(segment) < START + size:
+                    raise OSError("the shared memory does not hold what its frame describes")
+                payload, files = ReceivedPayload(size, segment[START : START + size]), files[1:]
+                payload.occupy(header)
         except OSError as error:
-            payload.problem = str(error)
+            payload, files = ReceivedPayload(0, b""), []
+            payload.content, payload.problem = None, str(error)
+        payload.files, payload.array_sizes, payload.array_buffers = files, sizes, self.array_buffers
         return payload
 
     def _open_mailbox(self, files: list[Descriptor]) -> None:
@@ -148,7 +155,7 @@ class Endpoint:
 
     @property
     def shared_bytes(self) -> int:
-        """The size of the mailboxes, and of the segment that the other side keeps."""
+        """The size of the mailboxes, and of the segments that the other side keeps."""
         boxes = self._outbox, self._inbox
         return self.peer_segment_size + sum(box.capacity for box in boxes if box is not None)
 
@@ -173,8 +180,3 @@ class Endpoint:
         with self._replacing_inbox:
             if self._inbox is not None and self._inbox.is_retired:
                 self._inbox = None
-
-
-def _describe(payload: Payload, files: int, new_mailbox: bool, content: list[memoryview]) -> bytes:
-    layout = _LAYOUT.pack(payload.size, files, len(payload.array_sizes), new_mailbox)
-    return b"".join([layout, *map(_SIZE.pack, payload.array_sizes), *content])

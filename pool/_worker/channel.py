@@ -31,7 +31,7 @@ def read_frames(fd: int) -> Iterator[Frame]:
 
 class Channel:
     def __init__(self, fds: list[int]) -> None:
-        self.endpoint = Endpoint(self, Segments(count=1), ArrayBuffers(count=0))
+        self.endpoint = Endpoint(self, Segments(count=2), ArrayBuffers(count=0))
         self.fds = fds
         self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds[:6]
         self._lock = RLock()

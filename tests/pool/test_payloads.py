@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import threading
 import weakref
 
 import anyio
@@ -207,3 +208,20 @@ async def test_reused_memory_is_never_beneath_a_slice_that_is_kept(make_pool):
             kept[number] = result[-4:]
         del result
     assert {n: list(part) for n, part in kept.items()} == {n: [n] * 4 for n in kept}
+
+
+@one_loop
+async def test_a_result_of_many_objects_is_unpickled_off_the_loop(make_pool):
+    def result(many):
+        class LoadsAsItsThread:
+            def __reduce__(self):
+                return threading.get_ident, ()
+
+        return LoadsAsItsThread(), [f"item {n}" for n in range(80_000)] if many else bytes(MIB)
+
+    pool = make_pool()
+    for _ in range(2):  # The second time, through the mailbox.
+        assert (await pool.run(result, False))[0] == threading.get_ident()
+        thread, items = await pool.run(result, True)
+        assert thread != threading.get_ident()
+        assert items == result(True)[1]

@@ -5,7 +5,7 @@ import os
 import time
 
 from glasspool._in_worker import current_task
-from glasspool._transport.endpoint import IN_SEGMENT, _describe
+from glasspool._transport.endpoint import IN_SEGMENT
 from glasspool._transport.wire import _HEADER, _MASK, frame
 from glasspool._worker.channel import Channel
 
@@ -57,7 +57,7 @@ def answer_through_shared_memory(content, size, *arrays):
         segment = endpoint.segments.store([memoryview(content or b".")], len(content) or 1)
         endpoint._channel.send_files([segment])
         payload.size, payload.array_sizes = size, arrays
-        return _describe(payload, 1, False, []), IN_SEGMENT
+        return endpoint._describe(payload, 1, False, []), IN_SEGMENT
 
     endpoint.send = send
     return bytes(LARGE)

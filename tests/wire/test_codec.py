@@ -1,5 +1,6 @@
 """The sending and receiving halves of the codec, joined with no process between them."""
 
+import gc
 import itertools
 import os
 import pickle
@@ -14,7 +15,8 @@ from glasspool import SharedBuffer
 from glasspool._transport import codec, wire
 from glasspool._transport.array_buffers import ArrayBuffers
 from glasspool._transport.codec import INLINE_LIMIT, MAX_SHARED_BUFFERS, Packer, Payload
-from glasspool._transport.endpoint import _PIPE_LIMIT, Endpoint
+from glasspool._transport.endpoint import _PIPE_LIMIT, IN_MAILBOX, Endpoint
+from glasspool._transport.mailbox import LARGEST, Mailbox
 from glasspool._transport.segments import Segments
 from glasspool._transport.shared_buffer import Descriptor
 from glasspool._transport.wire import Decoder, frame
@@ -192,3 +194,75 @@ def test_one_shared_buffer_too_many_names_the_limit():
     assert isinstance(Packer(shares_memory=True).pack(handles[1:]), Payload)
     with pytest.raises(ValueError, match="250 SharedBuffers at most"):
         Packer(shares_memory=True).pack(handles)
+
+
+@settings(seeded, max_examples=200)
+@given(st.lists(st.integers(1, 40_000) | st.integers(-8, -1), max_size=60))
+@example([32_704, 32_768, -1, 32_704, 1, -1, -1, 65_536])
+def test_a_mailbox_never_overwrites_an_unread_payload(steps):
+    """A positive step posts that many bytes, and a negative one reads one of the unread."""
+    outbox, file = Mailbox.create(1)
+    inbox, unread = Mailbox.open(file), []
+    for number, step in enumerate(steps):
+        if step > 0:
+            data = bytes([number + 1]) * step
+            place = outbox.post([memoryview(data)], step)
+            assert place or unread
+            if place:
+                unread.append((inbox.collect(place), data))
+        elif unread:
+            unread.pop((-1 - step) % len(unread))[0].discard()
+        assert all(payload.content == data for payload, data in unread)
+        assert outbox.is_empty == (not unread)
+
+
+def test_a_mailbox_grows_to_hold_what_is_unread_but_only_to_its_limit():
+    packer, files = Packer(shares_memory=True), Files()
+    sender, receiver = (Endpoint(files, Segments(count=1), ArrayBuffers(count=1)) for _ in range(2))
+
+    def routes(count):
+        sent, unread, taken = [bytes([n]) * 100_000 for n in range(count)], [], []
+        for value in sent:
+            body, route = sender.send(packer.pack(value))
+            unread.append(receiver.receive(body, route))
+            taken.append(route)
+        assert [payload.load() for payload in unread] == sent
+        return set(taken)
+
+    assert routes(150) > {IN_MAILBOX}
+    assert routes(30) == {IN_MAILBOX}
+    assert sender.shared_bytes == LARGEST
+
+
+class CallOnLoad:
+    def __init__(self, fn, *args):
+        self.parts = fn, args
+
+    def __reduce__(self):
+        return self.parts
+
+
+@pytest.fixture
+def threshold():
+    before = gc.get_threshold()
+    yield before
+    gc.set_threshold(*before)
+
+
+def collections_so_far():
+    return sum(generation["collections"] for generation in gc.get_stats())
+
+
+def test_no_garbage_is_collected_during_a_load_and_collection_resumes_after_it(threshold):
+    count, lists = CallOnLoad(collections_so_far), [[] for _ in range(30_000)]
+    ((before, _, after),) = carry([[count, lists, CallOnLoad(collections_so_far)]])
+    assert before == after
+    assert gc.get_threshold() == threshold
+    with pytest.raises(ValueError, match="not a number"):
+        carry([[lists, CallOnLoad(int, "not a number")]])
+    assert gc.get_threshold() == threshold
+
+
+def test_a_threshold_that_the_program_sets_during_a_load_stays(threshold):
+    carry([[filled(INLINE_LIMIT), CallOnLoad(gc.set_threshold, 1234)]])
+    assert gc.get_threshold()[0] == 1234

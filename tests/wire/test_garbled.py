@@ -25,7 +25,7 @@ pytestmark = pytest.mark.anyio
 
 HUGE = 1 << 30
 WHOLE = frame(wire.RECORD, 0, bytes(1000))
-ONE_FILE = _LAYOUT.pack(HUGE, 1, 0, False)
+ONE_FILE = _LAYOUT.pack(HUGE, 0, 1, 0, False)
 
 NOT_FRAMES = {
     "one byte": (garbling.write, b"\n"),
