@@ -17,6 +17,7 @@ GROUPS = {
     "large": "payloads",
     "moves": "payloads",
     "stall": "payloads",
+    "values": "values",
     "startup": "startup",
     "recovery": "recovery",
     "preload": "preload",
