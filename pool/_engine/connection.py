@@ -21,7 +21,7 @@ from .._scheduling.records import Slot, Task
 from .._scheduling.scheduler import Scheduler
 from .._timing import NEVER
 from .._transport import wire
-from .._transport.codec import LARGE, Payload, ReceivedPayload, dumps, loads
+from .._transport.codec import INLINE_LIMIT, LARGE, Payload, ReceivedPayload, dumps, loads
 from .._transport.endpoint import Endpoint
 from .._transport.segments import Segment
 from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
@@ -231,7 +231,7 @@ class Connection:
             kind, route, task_id, ended, duration, cpu, _, body = fields
             call = tasks.get(task_id)
             try:
-                if kind != wire.RESULT or route or call is None or len(body) >= LARGE:
+                if kind != wire.RESULT or route or call is None or len(body) >= INLINE_LIMIT:
                     self._handle(fields, now)
                     continue
                 call.cpu, call.result_size = cpu, len(body)
@@ -299,7 +299,7 @@ class Connection:
         elif kind == wire.RESULT:
             call, result = tasks[task_id], self._receive(body, route)
             call.cpu, call.result_size = cpu, result.size
-            here = call.outcome is None and result.size < LARGE
+            here = call.outcome is None and not result.is_slow_to_load
             outcome, value = result.load_result() if here else (None, None)
             self._scheduler.done(slot, call, outcome, value, ended, duration, now)
             if call.outcome is None:
