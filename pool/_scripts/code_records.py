@@ -16,7 +16,7 @@ from .._pickling.names import MAIN_NAMES
 from .bytecode import uses_of, words_in
 from .check import Check
 from .code_makers import make_class, make_function
-from .entries import CACHE_WRAPPER, Entry, Form, Scope, Variable, are_same
+from .entries import CACHE_WRAPPER, Entry, Form, Scope, Variable, are_same, parts_of
 from .modules import is_standard, submodules
 from .record import CACHE_GENERATION, MAIN, Record, failure_text
 from .top_level import make_main
@@ -41,14 +41,14 @@ def update_scope(check: Check, scope: Scope) -> None:
 
 def update_members(check: Check, entry: Entry) -> None:
     obj = entry.obj
-    members = dict(members_of(obj))
-    parts = [*members.values()]
+    parts = parts_of(obj)
     # A module that has been imported since may be one that the code reaches as an attribute.
-    shape = [*members], len(sys.modules), entry.cache_generation
+    shape = len(sys.modules), entry.cache_generation
     same = shape == entry.shape and are_same(parts, entry.parts)
     if same and all(check.current(child.obj) is child for child in entry.replaceable):
         return
     entry.parts, entry.shape = parts, shape
+    members = dict(members_of(obj))
     record, children = Record(entry.token, kind=kind_of(obj)), list[Entry]()
     if _has_own_in_workers(entry):
         record.path, record.prefer_own = entry.path, True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import itertools
 import operator
 import os
@@ -12,6 +13,7 @@ import threading
 import types
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -61,8 +63,9 @@ class Entry:
     checked_at = -1.0
     is_constant = False  # It cannot change, so it needs no second check.
     is_generator = False
+    is_replaced = False
     parts: list[Any] | None = None  # What it held directly, if nothing else in it can change.
-    shape: object = None  # For MEMBERS: its keys, and whatever else its record was made from.
+    shape: object = None  # For MEMBERS: whatever its record was made from, besides its parts.
     scope: Scope | None = None  # The globals that a function reads, or that define a class.
     uses: Uses | None = None
     cache_generation = 0
@@ -118,8 +121,7 @@ class Scope(Entry):
         self.variables: dict[str, Variable] = {}
         self.names_seen: set[str] = set()
 
-    def variable(self, name: str, values: dict[str, Any]) -> Variable:
-        value = values.get(name, ABSENT)
+    def variable(self, name: str, value: object) -> Variable:
         if (variable := self.variables.get(name)) is None or variable.bound is not value:
             variable = self.variables[name] = Variable(value)
             self.names_seen.add(name)
@@ -151,11 +153,15 @@ class Entries(Reducers):
         self._main = self.main_scope()
 
     def reduce(self, obj: Any) -> Any:
+        if obj is copy_of:
+            return NotImplemented
         if self.is_definition(obj):
-            entry = self.entry_of(obj)
-            self.referred_to.entries.append(entry)
-            return copy_of, (entry.token,)
+            return copy_of, (self.token_of(obj),)
         return self.reduce_value(obj)
+
+    def token_of(self, definition: Any) -> int:
+        self.referred_to.entries.append(entry := self.entry_of(definition))
+        return entry.token
 
     def reduce_value(self, obj: Any) -> Any:
         if type(obj) is FunctionType or (isinstance(obj, type) and obj.__module__ != "builtins"):
@@ -201,6 +207,7 @@ class Entries(Reducers):
     def replace(self, entry: Entry) -> Entry:
         new = self.by_id[id(entry.obj)] = Entry(entry.obj, None)
         new.form, new.is_generator = entry.form, entry.is_generator
+        entry.is_replaced = True
         return new
 
     def keep(self, entry: Entry) -> None:
@@ -213,6 +220,9 @@ class Entries(Reducers):
         self._kept.move_to_end(entry)
         if len(self._kept) > _MAX_KEPT:
             self._kept.popitem(last=False)
+
+    def are_kept(self, entries: Iterable[Entry]) -> bool:
+        return all(entry in self._kept for entry in entries)
 
     def _is_worth_keeping(self, obj: Any) -> bool:
         """A closure or a local class may hold much, and is seldom used again."""
@@ -244,6 +254,22 @@ class Entries(Reducers):
             )
             scope = self.scopes[id(namespace)] = Scope(namespace, is_main)
         return scope
+
+
+def parts_of(obj: Any) -> list[Any]:
+    """What a function, class, container or instance holds directly, with the keys."""
+    kind = type(obj)
+    if kind is FunctionType:
+        parts = [obj.__code__, obj.__defaults__]
+        for mapping in obj.__dict__, obj.__kwdefaults__:
+            if mapping:
+                parts += [*mapping, *mapping.values()]
+        # The contents of cells, which may be empty.
+        return parts + gc.get_referents(*cells) if (cells := obj.__closure__) else parts
+    if kind is list or kind is set:
+        return list(obj)
+    mapping = obj if kind is dict else vars(obj)
+    return [*mapping, *mapping.values()]
 
 
 def are_same(parts: list[Any] | None, others: list[Any] | None) -> bool:

@@ -19,6 +19,7 @@ class _Child(Reducers):
     DupFd = InheritedFd
 
     def __init__(self, others: Reducers) -> None:
+        super().__init__()
         self.fds: list[int] = []
         self._others = others
 

@@ -9,7 +9,7 @@ from typing import Any
 from .._pickling.makers import itself, make_empty
 from .._pickling.members import ATOMS, fingerprint, is_lock, kind_of
 from .check import Check, is_immutable
-from .entries import Entry, Form, are_same
+from .entries import Entry, Form, are_same, parts_of
 from .record import Record, failure_text
 
 _CONTAINERS = (dict, list, set)
@@ -18,7 +18,8 @@ _TRIES = 3
 
 def update_value(check: Check, entry: Entry) -> Entry:
     """If a part cannot cross, this may change the entry's form to MEMBERS instead."""
-    obj, old, parts = entry.obj, entry.record, _parts(entry)
+    obj, old = entry.obj, entry.record
+    parts = None if entry.form is Form.WHOLE else parts_of(obj)
     if are_same(parts, entry.parts):
         return entry
     if entry.form is Form.WHOLE:
@@ -39,16 +40,6 @@ def update_value(check: Check, entry: Entry) -> Entry:
         _let_worker_keep_its_own(check, entry, record, first=old is None)
     entry.publish(record)
     return entry
-
-
-def _parts(entry: Entry) -> list[Any] | None:
-    obj = entry.obj
-    if entry.form is Form.WHOLE:
-        return None
-    if type(obj) in (list, set):
-        return list(obj)
-    mapping = obj if type(obj) is dict else vars(obj)
-    return [*mapping, *mapping.values()]
 
 
 def _are_atoms(parts: list[Any] | None) -> bool:

@@ -17,27 +17,16 @@ from .bytecode import Uses
 from .check import Check
 from .code_records import update_members, update_scope
 from .entries import CACHE_WRAPPER, Entries, Entry, Form, Scope, Variable
+from .needs import Key, Needs, ReusableNeeds
 from .record import MAIN, Record, cannot_cross
 from .value_records import update_value
 
-Key = tuple[int, str]  # A namespace's token, and a name in it.
-
 _SLOW_CHECK = 0.001
 _WORTH_TIMING = 0.0001
+_MAX_REUSED = 256
 _NEVER_SENT = {"__builtins__", "__spec__", "__loader__", "In", "Out"}
 
 _log = logging.getLogger("glasspool")
-
-
-class Needs:
-    """What one call needs, as it was at the check. While this exists, workers keep all of it."""
-
-    def __init__(self) -> None:
-        self.records: dict[Entry, tuple[int, Record]] = {}
-        self.reads: dict[Key, tuple[Variable, Entry | None]] = {}
-        self.writes: dict[Key, Variable] = {}
-        self.assigned: set[Key] = set()  # By the callable, or by functions that it names.
-        self.attribute_writes: set[str] = set()
 
 
 class Variables:
@@ -49,11 +38,20 @@ class Variables:
         self.calls = 0  # That have needed the script.
         self._calls_at_last_check = 0
         self._slow_checks: Counter[str] = Counter()
+        self._reusable: dict[tuple[Entry, ...], ReusableNeeds] = {}  # By their roots.
+
+    def pin(self, names: set[Key]) -> None:
+        if not names <= self.pinned:
+            self.pinned |= names
+            self._reusable.clear()
 
     def needs(
         self, roots: list[Entry], since: float, snapshots: dict[int, dict[str, Any]]
     ) -> Needs:
         """Raises `SerializationError` if the call is sure to want a global that cannot cross."""
+        key = tuple(roots)
+        if (earlier := self._reusable.get(key)) and earlier.still_hold(since, snapshots):
+            return earlier.needs
         check = Check(self.entries, since, snapshots, _update)
         walk = _Walk(check, self.pinned)
         for root in roots:
@@ -64,8 +62,11 @@ class Variables:
             walk.include(cache)
         walk.raise_if_any_cannot_cross(roots)
         self._report_cost(walk.costs)
-        if walk.found_changes:
+        if walk.found_changes or len(self._reusable) >= _MAX_REUSED:
+            self._reusable.clear()  # They would keep replaced values alive.
             self.entries.forget_replaced()
+        if not (walk.caches or walk.reads_any_name) and self.entries.are_kept(roots):
+            self._reusable[key] = ReusableNeeds(walk.needs, walk.lookups)
         return walk.needs
 
     def _report_cost(self, costs: Counter[str]) -> None:
@@ -121,6 +122,8 @@ class _Walk:
         self.caches: list[Entry] = []
         self.costs: Counter[str] = Counter()  # Of checks that found no change, by global.
         self.found_changes = False
+        self.lookups: dict[tuple[Scope, str], object] = {}  # The globals that it has consulted.
+        self.reads_any_name = False
         self._check = check
         self._pinned = pinned
         self._certain: list[tuple[Entry, str]] = []
@@ -163,22 +166,21 @@ class _Walk:
             if entry.is_used_as_module:
                 self._read_all(entry, object)
         elif entry.scope is not None:
-            values = self._check.values_of(entry.scope)
-            for mentioned in entry.looked_up_names:
-                if _is_code(values.get(mentioned)):
-                    self._read(entry.scope, mentioned)
+            for looked_up in entry.looked_up_names:
+                if _is_code(self._look_up(entry.scope, looked_up)):
+                    self._read(entry.scope, looked_up)
             if entry.uses is not None:
                 self._follow(entry.scope, entry.uses, entry.obj.__qualname__ if certain else None)
 
     def _follow(self, scope: Scope, uses: Uses, reader: str | None) -> None:
         """`reader` names the function, if the task is certain to want it."""
-        values = self._check.values_of(scope)
         for name in uses.reads:
             # A name that is missing is a built-in, unless the script has deleted it.
-            if name in values or name in scope.names_seen or name in self._deleted(scope):
+            is_bound = self._look_up(scope, name) is not ABSENT
+            if is_bound or name in scope.names_seen or name in self._deleted(scope):
                 self._read(scope, name, reader)
         for name in uses.writes:
-            variable = self.needs.writes[scope.token, name] = scope.variable(name, values)
+            variable = self.needs.writes[scope.token, name] = self._variable(scope, name)
             # Send the parent's value if that is cheap, so that it cannot later undo the task's.
             if variable.entry is not None or is_small_atom(variable.value):
                 self._read(scope, name)
@@ -186,8 +188,9 @@ class _Walk:
                 self.needs.assigned.add((scope.token, name))
         if reader:
             self.needs.attribute_writes |= uses.attribute_writes
-        for name in uses.quoted and uses.quoted & values.keys():
-            self._read(scope, name)
+        for name in uses.quoted:
+            if self._look_up(scope, name) is not ABSENT:
+                self._read(scope, name)
         if uses.evaluates:
             self._read_all(scope, object)
         elif "__subclasses__" in uses.attributes or (
@@ -195,11 +198,19 @@ class _Walk:
         ):
             self._read_all(scope, type)
 
+    def _look_up(self, scope: Scope, name: str) -> object:
+        value = self._check.values_of(scope).get(name, ABSENT)
+        return self.lookups.setdefault((scope, name), value)
+
+    def _variable(self, scope: Scope, name: str) -> Variable:
+        return scope.variable(name, self._look_up(scope, name))
+
     def _deleted(self, scope: Scope) -> Iterable[str]:
         script = self._check.entries.script
         return script.assigned_later if script and scope.token == MAIN else ()
 
     def _read_all(self, scope: Scope, kind: type) -> None:
+        self.reads_any_name = True
         for name, value in list(self._check.values_of(scope).items()):
             if not name.startswith("_") and issubclass(type(value), kind):
                 self._read(scope, name)
@@ -210,7 +221,7 @@ class _Walk:
             return
         if name in _NEVER_SENT and (name.startswith("_") or "_ih" in scope.obj):
             return
-        variable, entry = scope.variable(name, self._check.values_of(scope)), None
+        variable, entry = self._variable(scope, name), None
         if variable.value is not ABSENT:
             entry = self._check.entries.entry_of(variable.value)
             if entry.form is None:
