@@ -17,10 +17,11 @@ from .._pickling.names import MAIN_NAMES
 from .._scripts.entries import Entries, Entry
 from .._scripts.frozen import Freezer, Frozen
 from .._scripts.initargs import pack_initargs
+from .._scripts.needs import Key, Needs
 from .._scripts.script import find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
-from .._scripts.variables import Copies, Key, Needs, Variables
 from .._transport.codec import INLINE_LIMIT, Packer, dumps
+from .._scripts.variables import Copies, Variables
 from .call import Call
 from .config import Config
 
@@ -137,7 +138,7 @@ class Packing:
         return {**self._to_load, "variables": variables, "number": next(_worker_numbers)}, copies
 
     def worker_ready(self, pinned: set[Key]) -> None:
-        self._variables.pinned |= pinned
+        self._variables.pin(pinned)
 
     def freezer(self) -> Freezer:
         return Freezer(self._entries)
@@ -200,8 +201,7 @@ class Packing:
         if blob := self._by_reference.get(fn):
             return blob
         if self._entries.is_definition(fn):
-            self._entries.referred_to.entries.append(entry := self._entries.entry_of(fn))
-            return entry.token
+            return self._entries.token_of(fn)
         if len(self._by_reference) >= _MAX_CACHED:
             self._by_reference.clear()
         blob = self._by_reference[fn] = self._packer.pack_inline(fn)

@@ -149,6 +149,7 @@ class _Pickler(Pickler):
 
     def __init__(self, packer: Packer) -> None:
         self.packer = packer
+        self._plain_types = packer.by_value.plain_types
         self.stream: list[Any] = []
         self.arrays: list[Any] = []
         self.shared: list[SharedBuffer] = []
@@ -165,13 +166,17 @@ class _Pickler(Pickler):
         return False
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) in self._plain_types:
+            return NotImplemented
         if isinstance(obj, BaseException):
             from .._pickling.exceptions import reduce_exception
 
             return reduce_exception(obj, self.packer.chains)
         if isinstance(obj, SharedBuffer):
             return self._reduce_shared(obj)
-        return self.packer.by_value.reduce(obj)
+        if (parts := self.packer.by_value.reduce(obj)) is NotImplemented:
+            self.packer.by_value.note_no_reducer(type(obj))
+        return parts
 
     def _reduce_shared(self, buffer: SharedBuffer) -> Any:
         if not self.packer.shares_memory:
