@@ -67,12 +67,8 @@ def globals_of(fn: Any) -> Globals:
     return Globals(namespace if namespace.get("__name__") in MAIN_NAMES else None)
 
 
-class _ArgumentsLoaded:
-    def __reduce__(self) -> tuple[object, ...]:
-        return note_arguments_loaded, ()
-
-
-_ARGUMENTS_LOADED = _ArgumentsLoaded()
+def _arguments_loaded() -> None:
+    """Pickled in front of a callable, as a call of `note_arguments_loaded`."""
 
 
 class _Reducers(Entries):
@@ -80,7 +76,9 @@ class _Reducers(Entries):
         if type(obj) is Frozen:
             self.referred_to.entries += obj.entries
             return NotImplemented
-        return super().reduce(obj)
+        if obj is _arguments_loaded:
+            return note_arguments_loaded, ()
+        return NotImplemented if obj is note_arguments_loaded else super().reduce(obj)
 
 
 class Packing:
@@ -194,10 +192,15 @@ class Packing:
         return submitted.needs
 
     def _target(self, fn: Any) -> object:
-        """What to send for a callable: its name, its token, its cached pickle, or itself."""
+        """What to send for a callable: its name, its token, its cached pickle, or itself.
+
+        A `partial` is a list of its parts, which is quicker to pickle.
+        """
         kind = type(fn)
+        if kind is functools.partial:
+            return [fn.args, fn.keywords, self._target(fn.func)]
         if kind is not FunctionType and not _is_module_builtin(fn):
-            return str.__str__(fn) if isinstance(fn, str) else (_ARGUMENTS_LOADED, fn)
+            return str.__str__(fn) if isinstance(fn, str) else (_arguments_loaded, fn)
         if blob := self._by_reference.get(fn):
             return blob
         if self._entries.is_definition(fn):

@@ -17,9 +17,12 @@ from .random_streams import RandomStreams
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from functools import partial
     from typing import Any
 
     from .control import Control
+else:
+    from _functools import partial  # functools itself is slow to import.
 
 _MAX_CACHED = 1024
 _QUICK_UPDATE = 1 << 14  # A longer update of the script's objects is not counted as run time.
@@ -97,6 +100,9 @@ class Loader:
             return fn
         if type(target) is int:
             return store.get_whole(target)
+        if type(target) is list:
+            args, keywords, inner = target
+            return partial(self.resolve(inner), *args, **keywords)
         if type(target) is tuple:
             return target[1]
         if target not in registry:

@@ -41,24 +41,24 @@ def test_an_unchanged_value_reaches_a_worker_once(printed, form):
     assert printed(COUNTED, main, form)[-1] == "1"
 
 
-def test_one_look_serves_a_whole_map(printed, form):
+def test_one_check_serves_a_whole_map(printed, form):
     main = """
         price_table = Table()
         with glasspool.Executor(1) as executor:
             executor.run(look_up, 0)
             before = count("pickled")
             list(executor.map(look_up, range(200)))
-            print("looks:", count("pickled") - before)
+            print("checks:", count("pickled") - before)
 
         async def main():
             async with glasspool.Pool(size=1) as pool:
                 await pool.run(look_up, 0)
                 before = count("pickled")
                 await pool.map(look_up, range(200))
-                print("looks:", count("pickled") - before)
+                print("checks:", count("pickled") - before)
         asyncio.run(main())
     """
-    assert [line for line in printed(COUNTED, main, form) if "looks:" in line] == ["looks: 1"] * 2
+    assert [line for line in printed(COUNTED, main, form) if "checks:" in line] == ["checks: 1"] * 2
 
 
 def test_slow_looks_are_logged_once_with_the_variable_and_the_cure(printed, form):
@@ -190,3 +190,50 @@ def test_a_local_class_is_freed_on_both_sides_after_its_call(printed, form):
             print(alive(), executor.run(alive))
     """
     assert printed(top, main, form) == ["0 0"]
+
+
+def test_each_kind_of_change_is_seen_after_calls_that_saw_none(printed, form):
+    top = """
+        import glasspool
+
+        class Shop:
+            rate = 1
+
+        def closure():
+            kept = 1
+            def change(value):
+                nonlocal kept
+                kept = value
+            return (lambda: kept), change
+
+        read_cell, change_cell = closure()
+        first, second, table, shop = [1], [2], {"a": 1}, Shop()
+
+        def helper(x=1, *, y=1):
+            return x, y
+
+        def task():
+            values = Shop.rate, read_cell(), first, second, table, vars(shop), helper(), min(0, 1)
+            return repr(values)
+    """
+    main = """
+        changes = [
+            "Shop.rate = 1.0",
+            "change_cell(True)",
+            "second.insert(0, first.pop())",
+            "table['b'] = table.pop('a')",
+            "shop.__dict__ = {'open': 1}",
+            "helper.__defaults__ = (2,)",
+            "helper.__kwdefaults__['y'] = 3",
+            "helper.__code__ = (lambda x, *, y: y).__code__",
+            "min = max",
+            "del min",
+        ]
+        with glasspool.Executor(1) as executor:
+            for change in changes:
+                for _ in range(3):
+                    executor.run(task)
+                exec(change)
+                print(executor.run(task) == task() or (executor.run(task), task()))
+    """
+    assert printed(top, main, form) == ["True"] * 10
