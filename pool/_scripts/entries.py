@@ -80,7 +80,9 @@ class Entry:
         self.looked_up_names: list[str] = []  # Globals that it may look up by name.
 
     def publish(self, record: Record) -> None:
-        if self.record is None or vars(record) != vars(self.record):
+        old = self.record
+        # `==` alone would take a member that is 1 for one that is 1.0 or True.
+        if old is None or vars(record) != vars(old) or repr(record.members) != repr(old.members):
             self.record, self.version = record, new_number()
 
 

@@ -234,6 +234,6 @@ def test_each_kind_of_change_is_seen_after_calls_that_saw_none(printed, form):
                 for _ in range(3):
                     executor.run(task)
                 exec(change)
-                print(executor.run(task) == task() or (executor.run(task), task()))
+                print(executor.run(task) == task())
     """
     assert printed(top, main, form) == ["True"] * 10
