@@ -19,6 +19,7 @@ test: $(VENV)/installed-dev-$(SOURCES)
 lint: $(VENV)/installed-dev-$(SOURCES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict -p glasspool
 	$(BIN)/mypy --strict dashboards
 	$(BIN)/mypy --strict examples

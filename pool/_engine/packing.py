@@ -20,8 +20,8 @@ from .._scripts.initargs import pack_initargs
 from .._scripts.needs import Key, Needs
 from .._scripts.script import find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
-from .._transport.codec import INLINE_LIMIT, Packer, dumps
 from .._scripts.variables import Copies, Variables
+from .._transport.codec import INLINE_LIMIT, Packer, dumps
 from .call import Call
 from .config import Config
 

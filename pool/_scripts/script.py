@@ -38,7 +38,9 @@ class Script:
     @property
     def is_a_tool(self) -> bool:
         """Whether it is the entry point of an installed program, such as pytest or gunicorn."""
-        file = os.path.abspath(self.file or "")
+        if self.file is None:
+            return False
+        file = os.path.abspath(self.file)
         folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable or "")]
         folders.append(sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
         real = os.path.dirname(os.path.realpath(file))
