@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         WorkerCrashError,
     )
     from ._in_worker import cancelled, check_cancelled, is_worker, register, worker_state
+    from ._labels import labels
     from ._stats import PoolStats, TaskStats, WorkerStats
     from ._transport.shared_buffer import SharedBuffer, move
 else:
@@ -35,6 +36,7 @@ else:
             "_api.executor": "Executor",
             "_api.pool": "Pool",
             "_in_worker": "cancelled check_cancelled is_worker register worker_state",
+            "_labels": "labels",
             "_stats": "PoolStats TaskStats WorkerStats",
             "_transport.shared_buffer": "SharedBuffer move",
         },
@@ -62,6 +64,7 @@ __all__ = [
     "cancelled",
     "check_cancelled",
     "is_worker",
+    "labels",
     "move",
     "register",
     "worker_state",

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from ._labels import NO_LABELS
 from ._lazy import public
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 _ADVICE = {
     "'generator'": "To get a generator's items, run it with Pool.stream(), or return a list.",
@@ -20,7 +25,14 @@ _ADVICE = {
 
 @public
 class PoolError(Exception):
-    """The base of the pool's own errors. An exception that a task raises keeps its own type."""
+    """The base of the pool's own errors. An exception that a task raises keeps its own type.
+
+    `task_id` and `labels` are those of the task that failed. For an error that is not about one
+    task, they are None and empty.
+    """
+
+    task_id: int | None = None
+    labels: Mapping[str, str] = NO_LABELS
 
 
 @public
@@ -160,6 +172,12 @@ class NoPoolError(PoolError):
 @public
 class TaskCancelled(BaseException):
     """Raised by `check_cancelled()` in a task that was cancelled or has timed out."""
+
+
+def name_the_task(error: object, task_id: int, labels: Mapping[str, str]) -> None:
+    """Say on one of the pool's own errors which task it is about."""
+    if isinstance(error, PoolError):
+        vars(error).update(task_id=task_id, labels=labels)
 
 
 def safe_str(error: BaseException, limit: int = 4000) -> str:

@@ -5,8 +5,11 @@ Events hold plain data, never a task's arguments, result or exception. Times are
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
+
+from ._labels import NO_LABELS
 
 Outcome = Literal["ok", "error", "timeout", "crash", "cancelled", "rejected"]
 RejectReason = Literal["queue-depth", "queue-wait"]
@@ -94,6 +97,8 @@ class WorkerCrash(Event):
         will_respawn: Whether the pool will replace it.
         delay: The time until the replacement is launched, or None if there will be none.
         node: The machine that the worker ran on, or None for this one.
+        task_ids: The id of each of `tasks`.
+        labels: The labels of each of `tasks`.
     """
 
     name = "worker:crash"
@@ -108,6 +113,8 @@ class WorkerCrash(Event):
     will_respawn: bool
     delay: float | None
     node: str | None = None
+    task_ids: tuple[int, ...] = ()
+    labels: tuple[Mapping[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -122,6 +129,7 @@ class WorkerTimeout(Event):
         timeout: The limit.
         stack: Where the task was, if known.
         node: The machine that the worker ran on, or None for this one.
+        labels: The task's labels, from `glasspool.labels`.
     """
 
     name = "worker:timeout"
@@ -132,6 +140,7 @@ class WorkerTimeout(Event):
     timeout: float
     stack: str | None
     node: str | None = None
+    labels: Mapping[str, str] = NO_LABELS
 
 
 @dataclass(frozen=True)
@@ -192,6 +201,7 @@ class WorkerRejected(Event):
         queue_depth: The number of tasks that were waiting.
         max_queue: The `max_queue` option; None for no limit.
         projected_wait: The wait that the pool foresaw, if that is why it refused. Otherwise None.
+        labels: The task's labels, from `glasspool.labels`.
     """
 
     name = "worker:rejected"
@@ -201,6 +211,7 @@ class WorkerRejected(Event):
     queue_depth: int
     max_queue: int | None
     projected_wait: float | None
+    labels: Mapping[str, str] = NO_LABELS
 
 
 @dataclass(frozen=True)
@@ -210,11 +221,13 @@ class TaskQueued(Event):
     Attributes:
         task: The task's registered or qualified name.
         task_id: The task's number, unique in this process.
+        labels: The task's labels, from `glasspool.labels`.
     """
 
     name = "task:queued"
     task: str
     task_id: int
+    labels: Mapping[str, str] = NO_LABELS
 
 
 @dataclass(frozen=True)
@@ -227,6 +240,7 @@ class TaskStarted(Event):
         worker: The slot's index, which is `size` or more for a temporary worker.
         pid: The worker's process id.
         wait: The time since its submission.
+        labels: The task's labels, from `glasspool.labels`.
     """
 
     name = "task:started"
@@ -235,6 +249,7 @@ class TaskStarted(Event):
     worker: int
     pid: int
     wait: float
+    labels: Mapping[str, str] = NO_LABELS
 
 
 @dataclass(frozen=True)
@@ -254,6 +269,7 @@ class TaskFinished(Event):
         known: False for a name that no worker has registered. That may be any text that a caller
             chose, so do not use it as a label.
         node: The machine that the worker ran on, or None for this one.
+        labels: The task's labels, from `glasspool.labels`.
     """
 
     name = "task:finished"
@@ -268,3 +284,4 @@ class TaskFinished(Event):
     error: ErrorInfo | None
     known: bool
     node: str | None = None
+    labels: Mapping[str, str] = NO_LABELS

@@ -22,6 +22,7 @@ PUBLIC = {
     *("PoolError", "RejectedError", "QueueFullError", "QueueWaitError", "TaskTimeoutError"),
     *("WorkerCrashError", "UnknownTaskError", "SerializationError", "RemoteError"),
     *("PoolClosedError", "NoPoolError"),
+    *("labels",),
 }
 
 

@@ -25,7 +25,7 @@ class Call(Task):
     by_name: bool = False  # Whether `fn` is a registered name.
     fn: Any = None
     args: Any = None
-    context: object = None
+    context: dict[str, object] | None = None  # For its worker: its labels, and what hooks send.
     globals: Any = None  # Those of the script, as they were at submission.
     needs: Any = None  # What its worker must have of the script. Set when it is packed.
     packed: bytes | Payload | None = None

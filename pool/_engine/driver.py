@@ -252,6 +252,7 @@ class Driver:
                         fields = {
                             "task": call.name,
                             "task_id": call.id,
+                            "labels": call.labels,
                             "outcome": call.outcome,
                             "wait": call.wait,
                             "duration": call.duration,

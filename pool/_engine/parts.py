@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from .._labels import CONTEXT_KEY, current_labels
 from .._scheduling.records import Totals
 from .._timing import Timing
 from .bus import Bus
@@ -24,13 +25,16 @@ class Parts:
         self.caller: Caller | None = None  # Set if another thread opens the pool for it.
 
     def identify(self, call: Call) -> None:
-        """Give the call its id, and note its caller's context."""
+        """Give the call its id, and note its caller's labels and context."""
         call.id = next_id()
         if self.observer is not None:
             try:
                 call.context = self.observer.context(call.name, call.id)
             except Exception:
                 self.bus.observer_failed()
+        if labels := current_labels.get():
+            call.labels = labels
+            call.context = {**(call.context or {}), CONTEXT_KEY: dict(labels)}
 
     def tell_observer(self, work: Callable[[], object]) -> None:
         try:

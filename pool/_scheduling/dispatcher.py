@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import events
-from .._errors import RejectedError
+from .._errors import RejectedError, name_the_task
 from .._timing import NEVER
 from . import messages
 from .fleet import Fleet
@@ -97,6 +97,7 @@ class Dispatcher:
                 events.TaskStarted,
                 task=task.name,
                 task_id=task.id,
+                labels=task.labels,
                 worker=slot.index,
                 pid=slot.pid,
                 wait=task.wait,
@@ -128,6 +129,7 @@ class Dispatcher:
             events.WorkerRejected,
             task=task.name,
             task_id=task.id,
+            labels=task.labels,
             reason=error.reason,
             queue_depth=self.queue.count,
             max_queue=None if self.rules.max_queue == NEVER else self.rules.max_queue,
@@ -147,6 +149,7 @@ class Dispatcher:
             return
         task.outcome, task.value = outcome, value
         if outcome != "ok":
+            name_the_task(value, task.id, task.labels)
             self._leave_queue(task)
             if task.started is not None:
                 task.duration = task.duration or now - task.started

@@ -14,7 +14,7 @@ from dataclasses import replace
 from .. import events
 from .._death import Death
 from .._timing import NEVER, Timing
-from .records import Outbox, Slot, Totals, Worker
+from .records import Outbox, Slot, Task, Totals, Worker
 from .rules import Rules
 from .states import State
 
@@ -175,7 +175,7 @@ class Fleet:
             slot.fault = replace(slot.fault, stack=stack)
             self.kill(slot, None, now)
 
-    def exited(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
+    def exited(self, slot: Slot, death: Death, tasks: list[Task], now: float) -> None:
         if reason := slot.ending:
             self.outbox.emit(events.WorkerExit, worker=slot.index, pid=slot.pid, reason=reason)
             self._vacate(slot, None if reason == "idle" else reason, now)
@@ -185,7 +185,7 @@ class Fleet:
             self._crashed(slot, death, tasks, now)
         self._remove_if_temporary(slot)
 
-    def _crashed(self, slot: Slot, death: Death, tasks: tuple[str, ...], now: float) -> None:
+    def _crashed(self, slot: Slot, death: Death, tasks: list[Task], now: float) -> None:
         starting, pid = slot.state is State.STARTING, slot.pid
         if not starting and (
             tasks or slot.has_finished_a_task or now - slot.since >= self.timing.stable_after
@@ -208,7 +208,9 @@ class Fleet:
             exit_code=death.exit_code,
             signal=death.signal,
             stack=death.stack or (death.detail if starting else None),
-            tasks=tasks,
+            tasks=tuple(task.name for task in tasks),
+            task_ids=tuple(task.id for task in tasks),
+            labels=tuple(task.labels for task in tasks),
             consecutive=slot.crashes,
             will_respawn=respawn,
             delay=delay,

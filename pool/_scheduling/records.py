@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections import deque
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from .._death import Death
+from .._labels import NO_LABELS
 from .._timing import NEVER
 from ..events import Event, ExitReason, Outcome
 from .states import NEW, Phase, State
@@ -34,6 +35,7 @@ class Request:
     estimate_key: str = ""  # Tasks with the same key are expected to take the same time.
     timeout: float = NEVER
     priority: int = 0
+    labels: Mapping[str, str] = NO_LABELS
     in_batch: bool = False  # If so, the queue's limits do not apply to it.
     place: int = 0  # If set, it stands in line as if this were its id.
     is_stream: bool = False

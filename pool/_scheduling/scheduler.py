@@ -64,7 +64,9 @@ class Scheduler:
         if not (task.in_batch or starts_now or self._admit(task, now)):
             return
         if "task:queued" in self._outbox.wanted:
-            self._outbox.emit(events.TaskQueued, task=task.name, task_id=task.id)
+            self._outbox.emit(
+                events.TaskQueued, task=task.name, task_id=task.id, labels=task.labels
+            )
         if task.priority > self._ahead.lowest_priority:
             self._ahead.recall_all(now)
         self.queue.add(task)
@@ -183,16 +185,16 @@ class Scheduler:
         taken_back = slot.taken_back
         unstarted = {*taken_back, *(task for task in sent if task.phase is not AHEAD)}
         self._ahead.recall(slot, now, everything=True)
-        names = tuple(task.name for task in slot.tasks.values())
+        running = list(slot.tasks.values())
         pid = slot.pid
-        for task in list(slot.tasks.values()):
+        for task in running:
             if task.phase is AHEAD:
                 self._dispatcher.start(slot, task, now)
             elif task.phase is SIGNALLED:
                 self._report_timeout(slot, task, death.stack, now)
             self._dispatcher.unassign(slot, task)
         self.fleet.may_have_room.pop(slot, None)
-        self.fleet.exited(slot, death, names, now)
+        self.fleet.exited(slot, death, running, now)
         for task in unstarted:
             task.workers_lost += 1
         for task in dict.fromkeys(sent + taken_back):
@@ -241,6 +243,7 @@ class Scheduler:
             pid=slot.pid,
             task=task.name,
             task_id=task.id,
+            labels=task.labels,
             timeout=error.timeout,
             node=slot.node,
             stack=stack,
