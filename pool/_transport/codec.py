@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import gc
 import os
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from .._errors import SerializationError
 from .._pickling.reducers import Reducers
 from .._platform import system
 from .shared_buffer import Descriptor, SharedBuffer
+from .shortcuts import is_pickled_as_its_dict, quicker_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ _OUT_OF_BAND = 2 * LARGE  # An array of this size is kept out of the pickle.
 _MANY_OBJECTS = 512 << 10  # This much of small objects takes some milliseconds to unpickle.
 _LOADING_THRESHOLD = 1_000_003  # For the garbage collector. No program is likely to choose it.
 
+_new = copyreg.__newobj__  # type: ignore[attr-defined]
 _files_being_loaded: ContextVar[Sequence[Descriptor]] = ContextVar("glasspool_files")
 
 
@@ -153,6 +156,9 @@ class _Pickler(Pickler):
         self.stream: list[Any] = []
         self.arrays: list[Any] = []
         self.shared: list[SharedBuffer] = []
+        # By class, the arguments for `_new`, or () if it cannot be used. Kept for one value only,
+        # since a program may change how a class is pickled.
+        self.new_args: dict[type, tuple[type, ...]] = {}
         self.write = self.stream.append
         super().__init__(self, 5, buffer_callback=self._keep_in_band)
 
@@ -166,7 +172,13 @@ class _Pickler(Pickler):
         return False
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) in self._plain_types:
+        if (kind := type(obj)) in self._plain_types:
+            if (args := self.new_args.get(kind)) is None:
+                args = self.new_args[kind] = (kind,) if is_pickled_as_its_dict(obj) else ()
+            # What `object.__reduce_ex__` returns, in half the time.
+            state = args and obj.__dict__
+            if state and "__getstate__" not in state and "__reduce_ex__" not in state:
+                return _new, args, state
             return NotImplemented
         if isinstance(obj, BaseException):
             from .._pickling.exceptions import reduce_exception
@@ -175,7 +187,7 @@ class _Pickler(Pickler):
         if isinstance(obj, SharedBuffer):
             return self._reduce_shared(obj)
         if (parts := self.packer.by_value.reduce(obj)) is NotImplemented:
-            self.packer.by_value.note_no_reducer(type(obj))
+            self.packer.by_value.note_no_reducer(kind)
         return parts
 
     def _reduce_shared(self, buffer: SharedBuffer) -> Any:
@@ -210,7 +222,7 @@ class Packer:
             pickler = _Pickler(self)
         stream, size = pickler.stream, LARGE
         try:
-            pickler.dump(value)
+            pickler.dump(quicker_text(value) if type(value) is str else value)
             if len(stream) == 1 and not (pickler.arrays or pickler.shared):
                 data: bytes = stream[0]
                 if (size := len(data)) < INLINE_LIMIT:
@@ -220,6 +232,7 @@ class Packer:
             return Payload(stream, pickler.arrays, pickler.shared)
         finally:
             stream.clear()
+            pickler.new_args.clear()
             pickler.clear_memo()
             if pickler.arrays or pickler.shared:
                 pickler.arrays, pickler.shared = [], []
