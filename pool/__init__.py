@@ -35,6 +35,8 @@ else:
             "UnknownTaskError WorkerCrashError",
             "_api.executor": "Executor",
             "_api.pool": "Pool",
+            "events": "events",
+            "hooks": "hooks",
             "_in_worker": "cancelled check_cancelled is_worker register worker_state",
             "_labels": "labels",
             "_stats": "PoolStats TaskStats WorkerStats",

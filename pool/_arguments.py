@@ -14,6 +14,9 @@ class Default(enum.Enum):
 
     TIMEOUT = enum.auto()
 
+    def __repr__(self) -> str:
+        return "<the pool's timeout>"
+
 
 DEFAULT: Final = Default.TIMEOUT
 Timeout = float | Default | None

@@ -25,7 +25,8 @@ def lazy_exports(
     def get(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
-        package[name] = getattr(__import__(homes[name], package, None, [name], 1), name)
+        module = __import__(homes[name], package, None, [name], 1)
+        package[name] = module if homes[name] == name else getattr(module, name)
         return package[name]
 
     return get, lambda: sorted({*package, *homes})

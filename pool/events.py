@@ -262,7 +262,8 @@ class TaskFinished(Event):
         outcome: `ok`, `error`, `timeout`, `crash`, `rejected` or `cancelled` (also by `destroy()`).
         wait: The time before it started, or gave up waiting.
         duration: Its run time.
-        cpu: The CPU time that the worker used since its previous task ended.
+        cpu: The CPU time that the worker used since its previous task ended, which includes
+            loading this one. It is 0 if the task crashed, timed out or was cancelled.
         worker: The slot's index, or None if the task never started.
         pid: The worker's process id, or None if the task never started.
         error: Why it failed, or None.

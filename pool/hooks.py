@@ -17,7 +17,7 @@ class PoolView(Protocol):
         """As `Pool.stats`."""
 
     def on(self, name: str, listener: Callable[[Any], object]) -> None:
-        """As `Pool.on`. The listener stays until the hook is detached."""
+        """Call `listener` with each event of this name, until the hook is detached."""
 
     def queued(self) -> int:
         """The same as `stats().queued`, but quick enough to call for each task."""
@@ -83,4 +83,7 @@ class Hook:
         """Called after each burst of events, before async callers of its tasks resume."""
 
     def tick(self) -> None:
-        """Called five times a second while the pool has work, and once after."""
+        """Called five times a second while the pool has work, and once after unless it closes.
+
+        Listen for `pool:closed` to write what is left.
+        """

@@ -113,6 +113,9 @@ class PoolBase:
     def on(self, name: str, listener: Listener[Any] | None = None) -> Any:
         """Call `listener` with each event of this name, or with all for "*".
 
+        The names are in `glasspool.events`. A listener runs on the pool's event loop, so it must
+        not block. It may be `async def`.
+
         Returns the function that unsubscribes. Without `listener`, this is a decorator.
         """
         if listener is not None:

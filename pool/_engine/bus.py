@@ -124,8 +124,8 @@ class Bus:
         count = subscription.errors
         # A listener that fails on every task must not flood the log.
         if count <= 10 or count.bit_count() == 1:
-            message = "A %r listener of pool %r raised (failure %d)"
-            _log.exception(message, subscription.name, self._pool, count)
+            what = "hook" if subscription is self._hooks else f"{subscription.name!r} listener"
+            _log.exception("A %s of pool %r raised (failure %d)", what, self._pool, count)
 
     def _defer(self, subscription: _Subscription, work: Awaitable[object], loop: Loop) -> None:
         # A listener that has had no turn yet is not slow, however large the burst.

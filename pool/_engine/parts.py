@@ -1,4 +1,4 @@
-"""The parts of a pool that each of its runs uses in turn."""
+"""The part of `Core` that a `Driver` uses. It is apart so that the two do not import each other."""
 
 from __future__ import annotations
 

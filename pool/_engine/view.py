@@ -1,5 +1,6 @@
 """A pool as seen from outside: its `stats()`, and the `hooks.PoolView` of each attached hook."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -32,13 +33,20 @@ class View:
     def __init__(self, core: Core, hook: Hook) -> None:
         if not isinstance(hook, Hook):
             raise TypeError(f"attach takes an instance of glasspool.hooks.Hook, not {hook!r}")
+        for name in vars(Hook):
+            if inspect.iscoroutinefunction(getattr(hook, name)):
+                raise TypeError(f"A hook's {name} cannot be `async def`. A listener can.")
         self.name, self._core = core.name, core
         self._observer = core.observer = core.observer or Observer(core.bus)
         self._unsubscribes: list[Callable[[], None]] = []
         module = hook.worker_module
         if any(h is hook or (module and h.worker_module == module) for h in self._observer.hooks):
             raise ValueError(f"Pool {self.name!r} already has this hook, or its worker_module")
-        hook.attached(self)
+        try:
+            hook.attached(self)
+        except BaseException:
+            self._unsubscribe()
+            raise
         self._hook: Hook | None = hook
         self._observer.change(add=hook)
 
@@ -46,9 +54,12 @@ class View:
         hook, self._hook = self._hook, None
         if hook is not None:
             self._observer.change(remove=hook)
-            for unsubscribe in self._unsubscribes:
-                unsubscribe()
+            self._unsubscribe()
             hook.detached()
+
+    def _unsubscribe(self) -> None:
+        for unsubscribe in self._unsubscribes:
+            unsubscribe()
 
     def stats(self) -> PoolStats:
         return full_stats(self._core)

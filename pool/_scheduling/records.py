@@ -114,7 +114,9 @@ class Slot:
 
 
 class Worker(Protocol):
-    """The scheduler's commands to one worker. None of them calls back into the scheduler."""
+    """The scheduler's commands to one worker, which the engine's `Connection` carries out.
+
+    None of them calls back into the scheduler."""
 
     def stop(self) -> None: ...
     def kill(self) -> None: ...

@@ -1,6 +1,7 @@
 """The scheduler's inputs: what callers ask, what workers report, and the passing of time.
 
-The rules that it keeps:
+A slot is a place for one worker. A lane is room for one running task, and a worker has
+`concurrency` of them. The line is the queued tasks that no worker holds. The scheduler's rules:
 
 1. A submission ends exactly once, in `Dispatcher.finish`.
 2. A task runs at most once. It is sent again only after it has been taken back unclaimed.

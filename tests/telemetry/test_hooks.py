@@ -132,3 +132,25 @@ def test_telemetry_uses_no_private_attribute_of_a_pool():
             elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
                 found.add(ast.unparse(node.args[1]).strip("'"))
     assert {name for name in found if name[0] == "_" and not name.endswith("__")} == allowed
+
+
+async def test_a_hook_that_fails_to_attach_leaves_no_listener(make_pool):
+    class Failing(Echo):
+        def attached(self, pool):
+            super().attached(pool)
+            raise OSError("no such file")
+
+    pool, hook = make_pool(), Failing()
+    with pytest.raises(OSError, match="no such file"):
+        pool.attach(hook)
+    await pool.run(abs, 1)
+    assert hook.finished == []
+
+
+def test_a_hook_with_an_async_method_is_refused():
+    class Async(Hook):
+        async def tick(self):
+            pass
+
+    with pytest.raises(TypeError, match="tick cannot be `async def`"):
+        Pool().attach(Async())
