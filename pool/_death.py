@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass
 
 from .events import CrashCause
@@ -17,6 +18,16 @@ class Death:
     stack: str | None = None
     detail: str | None = None
     final: bool = False  # No retry can mend it, and `detail` says what will.
+
+
+def from_exit_code(code: int) -> Death:
+    """A negative code is the number of a signal."""
+    if code >= 0:
+        return Death("exit", exit_code=code)
+    try:
+        return Death("signal", signal=signal.Signals(-code).name)
+    except ValueError:
+        return Death("signal", signal=f"SIG{-code}")
 
 
 def over_memory_limit(used: int, limit: int) -> Death:

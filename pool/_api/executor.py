@@ -53,7 +53,7 @@ class Executor(PoolBase, concurrent.futures.Executor):
     """A pool for synchronous code, which can stand in for `ProcessPoolExecutor`.
 
     It is safe from any thread, and finishes pending work when the program exits. It takes every
-    option of `Pool`, including `module`, `initializer` and `initargs`.
+    option of `Pool`, including `module`, `initializer`, `initargs` and `preload`.
 
     Args:
         max_workers: The number of workers, which `Pool` calls `size`.

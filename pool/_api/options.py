@@ -12,10 +12,12 @@ from typing import Any, Literal, TypedDict
 from .._arguments import seconds, time_limit, whole
 from .._engine.config import Config
 from .._launch.launcher import Launcher, WorkerSpec
-from .._launch.local.link import LocalLauncher
+from .._launch.local.spawner import LocalLauncher
 from .._scheduling.rules import Rules, default_backoff
 from .._timing import NEVER
 from .._transport.wire import MAX_CONCURRENCY
+
+_DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
 
 
 class PoolOptions(TypedDict, total=False):
@@ -41,6 +43,7 @@ class PoolOptions(TypedDict, total=False):
     idle_timeout: float
     launcher: Launcher | None
     import_main: bool
+    preload: bool | str | Sequence[str]
 
 
 def _count_limit(option: str, value: object, least: int) -> float:
@@ -71,9 +74,30 @@ def configure(options: dict[str, Any]) -> Config:
     spec = _spec(options, rules.size)
     import_main = options["import_main"]
     _require("import_main", import_main, isinstance(import_main, bool), "True or False")
+    module, is_file = _module(module)
+    preload = _preload(options["preload"], module, import_main)
     return Config(
-        rules, launcher, spec, *_module(module), initializer, tuple(initargs), import_main
+        rules, launcher, spec, module, is_file, initializer, tuple(initargs), import_main, preload
     )
+
+
+def _preload(preload: Any, module: str | None, import_main: bool) -> tuple[str, ...]:
+    if preload is True and module is None:
+        raise ValueError("preload=True means the pool's module, so it needs module=")
+    if isinstance(preload, bool):
+        return (module,) if preload and module else ()
+    names = [preload] if isinstance(preload, str) else preload
+    valid = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    _require("preload", preload, valid, 'a list of modules\' names, True or "__main__"')
+    for name in names:
+        if not _DOTTED_NAME.fullmatch(name) or name.endswith(".py"):
+            raise ValueError(
+                f"preload must list dotted names, not {name!r}. For a file, give it as module= "
+                "with preload=True."
+            )
+    if "__main__" in names and not import_main:
+        raise ValueError('preload="__main__" runs the top level, which import_main=False forbids')
+    return tuple(dict.fromkeys(names))
 
 
 def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
@@ -94,7 +118,7 @@ def _module(module: str | os.PathLike[str] | None) -> tuple[str | None, bool]:
             "module cannot be __main__. Pass its functions to run() "
             "directly, or move them to a module of their own."
         )
-    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module):
+    if not _DOTTED_NAME.fullmatch(module):
         raise ValueError(f"module must be a dotted name or a file, not {module!r}")
     return module, False
 

@@ -85,6 +85,10 @@ class Pool(PoolBase):
         initargs: The arguments of `initializer`.
         import_main: Whether workers run the top level of a script that uses the pool under
             `if __name__ == "__main__":`.
+        preload: Modules to import once, in the process that workers are forked from, so that they
+            share the memory and a replacement needs no imports. `True` means `module`, and
+            `"__main__"` the top level of a guarded script. A module that raises, or leaves a thread
+            running or a socket open, fails the start. On Dask each worker imports them.
         timeout: The limit on a task's run time. Queue wait and start-up never count.
         kill_timeout: The time between asking a task to stop and killing its worker. It may be 0.
         kill_on_cancel: If false, a cancelled task that ignores the request runs to its end or its
@@ -122,6 +126,7 @@ class Pool(PoolBase):
         initializer: Callable[..., object] | str | None = None,
         initargs: Sequence[Any] = (),
         import_main: bool = True,
+        preload: bool | str | Sequence[str] = False,
         timeout: float | None = None,
         kill_timeout: float = 0.5,
         kill_on_cancel: bool = True,

@@ -20,3 +20,4 @@ class Config:
     initializer: Callable[..., object] | str | None
     initargs: tuple[Any, ...]
     import_main: bool
+    preload: tuple[str, ...]  # Dotted names, "__main__", or the path that `module` is.

@@ -46,6 +46,7 @@ class Owner(Protocol):
 
     def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None: ...
     def worker_exited(self, connection: Connection, death: Death) -> None: ...
+    def worker_imported(self, connection: Connection, module: str, seconds: float) -> None: ...
     def record(self, task: str | None, task_id: int, body: bytes) -> None: ...
     def stacks_received(self, request: int, slot: Slot, body: bytes) -> None: ...
 
@@ -58,6 +59,7 @@ class Connection:
         self._copies = copies
         self.settings: object = None
         self.path: list[str] = []
+        self.import_times: dict[str, float] = {}
         self._owner = owner
         self._scheduler = owner.scheduler
         self._decoder = wire.Decoder()
@@ -326,6 +328,8 @@ class Connection:
             owner.stacks_received(task_id, slot, body)
         elif kind == wire.READY:
             owner.worker_ready(self, *loads(body))
+        elif kind == wire.IMPORTED:
+            owner.worker_imported(self, body.decode(errors="replace"), duration)
         elif kind == wire.EXITING:
             self._exit_report.update(body)
         elif kind == wire.START_FAILED:

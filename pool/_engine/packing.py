@@ -18,7 +18,7 @@ from .._scripts.entries import Entries, Entry
 from .._scripts.frozen import Freezer, Frozen
 from .._scripts.initargs import pack_initargs
 from .._scripts.needs import Key, Needs
-from .._scripts.script import find_script, seeds_of_the_script
+from .._scripts.script import Script, find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
 from .._scripts.variables import Copies, Variables
 from .._transport.codec import INLINE_LIMIT, Packer, dumps
@@ -100,7 +100,35 @@ class Packing:
             "seeds": caller.seeds,
             "initializer": None,
         }
+        self._plan_preload(script)
         self._first_needs = self._pack_initializer(caller.globals)
+
+    def _plan_preload(self, script: Script | None) -> None:
+        config, to_load = self._config, self._to_load
+        to_load["preload"] = None
+        if not config.preload:
+            return
+        plan: dict[str, Any] = {
+            "names": config.preload,
+            "file": config.module if config.module_is_file else None,
+            "settings": to_load["settings"],
+            "argv": [str(arg) for arg in sys.argv],
+        }
+        if "__main__" in config.preload:
+            if script is None:
+                raise ValueError(
+                    'preload="__main__" needs a script that uses the pool under `if __name__ == '
+                    '"__main__":`. Otherwise, list the modules to preload.'
+                )
+            plan["package"] = script.namespace.get("__package__")
+            plan["script"] = script.for_workers()
+            to_load["runs_top_level"] = True
+        if config.module in config.preload:
+            to_load["module"] = None
+        if config.launcher.capabilities.preloads_once:
+            self.spec = replace(self.spec, preload=dumps(plan, 5))
+        else:
+            to_load["preload"] = plan
 
     def _settings_for_workers(self, settings: dict[str, Any]) -> dict[str, Any]:
         """What the pool's own options say of warnings comes first."""

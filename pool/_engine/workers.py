@@ -23,6 +23,7 @@ from .connection import Connection
 from .inspect import StackRequests
 from .packing import Caller, Packing
 from .parts import Parts
+from .preload_advice import advise_preload
 from .transfers import Transfers
 
 
@@ -34,6 +35,7 @@ class Workers:
         self._config = config = core.config
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
+        self._has_advised = False
         self.stacks = StackRequests(loop)
         fleet = Fleet(config.rules, core.timing, outbox, core.totals, self._launch)
         self.scheduler = Scheduler(fleet, self._pack)
@@ -43,6 +45,11 @@ class Workers:
 
     def _launch(self, slot: Slot) -> Connection:
         config, observer = self._config, self._core.observer
+        settings = observer and observer.settings()
+        for module, values in (settings or {}).items():
+            if values and module.startswith("glasspool."):  # A program's own hooks need `preload`.
+                self.spawner.expect_import("glasspool._worker.hooks")
+                self.spawner.expect_import(module)
         to_load, copies = self.packing.new_worker()
         connection = self.connections[slot] = Connection(self, slot, copies)
         connection.link = self.spawner.launch(connection)
@@ -56,7 +63,7 @@ class Workers:
             "passes_descriptors": can.passes_descriptors,
             # As in multiprocessing's own children, so that a manager's proxies work.
             "authkey": can.shares_authkey and bytes(multiprocessing.current_process().authkey),
-            "settings": observer and observer.settings(),
+            "settings": settings,
         }
         connection.link.send(b"", wire.frame(wire.CONFIG, 0, dumps(start, 5)))
         return connection
@@ -115,6 +122,13 @@ class Workers:
             self.scheduler.kill_faulty(connection.slot, over_memory_limit(used, limit), monotonic())
         self.scheduler.ready(connection.slot, monotonic())
         self._notify()
+
+    def worker_imported(self, connection: Connection, module: str, seconds: float) -> None:
+        if module.startswith("glasspool."):
+            self.spawner.expect_import(module)
+        elif connection.slot.replaces and not self._has_advised:
+            connection.import_times[module] = seconds
+            self._has_advised = advise_preload(self._config, connection.import_times)
 
     def worker_exited(self, connection: Connection, death: Death) -> None:
         slot = connection.slot

@@ -30,6 +30,8 @@ class Capabilities:
     passes_descriptors: bool = False
     # Links have `tickets`, and workers read the same clock, so tasks can be handed ahead.
     recalls_tickets: bool = False
+    # They are forks of one process that has imported `WorkerSpec.preload`, so they need not.
+    preloads_once: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class WorkerSpec:
     memory_limit: int | None = None
     neighbours: int = 1  # How many workers share the machine's CPUs.
     inherited_fds: tuple[int, ...] = ()  # Open in the worker under the same numbers.
+    preload: bytes | None = field(default=None, repr=False)  # For `Preloaded.load`, pickled.
 
 
 class Launcher(Protocol):
@@ -65,6 +68,9 @@ class Spawner(Protocol):
 
     def import_path(self) -> list[str]:
         """What workers add to `sys.path`. Asked often, so it is the same list until it changes."""
+
+    def expect_import(self, module: str) -> None:
+        """A worker has imported this part of its runtime, so later ones probably will too."""
 
     def close(self, then: Callback) -> bool:
         """Called once every link has ended. If it returns False, call it again after `then`."""

@@ -70,7 +70,7 @@ def _memfd() -> int | None:
         except OSError:
             return None
     # Builds for an old glibc, such as conda-forge's, lack the function but not the call.
-    create = getattr(_libc(), "memfd_create", None)
+    create = getattr(libc(), "memfd_create", None)
     fd = int(create(b"glasspool", _MFD_CLOEXEC)) if create else -1
     return fd if fd >= 0 else None
 
@@ -116,7 +116,7 @@ def map_shared(fd: int, size: int, populate: bool = False) -> mmap.mmap:
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except (ImportError, OSError):  # No ctypes, or more than private memory is allowed to be.
         return mmap.mmap(fd, size, flags)
-    address, call = _address(memoryview(memory)), _libc().mmap
+    address, call = _address(memoryview(memory)), libc().mmap
     call.restype = ctypes.c_void_p
     access = mmap.PROT_READ | mmap.PROT_WRITE
     place, length, offset = ctypes.c_void_p(address), ctypes.c_size_t(size), ctypes.c_long(0)
@@ -125,7 +125,7 @@ def map_shared(fd: int, size: int, populate: bool = False) -> mmap.mmap:
     return memory
 
 
-def _libc() -> Any:
+def libc() -> Any:
     if not _loaded:
         import ctypes
 
@@ -166,45 +166,17 @@ def _address(view: memoryview) -> int:
     return address
 
 
-def can_measure_memory() -> bool:
-    return sys.platform != "linux" or os.path.exists("/proc/self/statm")
-
-
-def own_memory(pid: int) -> int:
-    """Resident bytes of a process, less what it shares where that is known; 0 if it is gone."""
-    if not can_measure_memory():
-        return 0
-    import psutil
-
-    try:
-        info = psutil.Process(pid).memory_info()
-    except (psutil.Error, OSError):
-        return 0
-    return int(info.rss - (getattr(info, "shared", 0) if LINUX else 0))
-
-
-def prepare_to_list_processes() -> None:
-    """An import at exit would make Python forget a Ctrl-C, and so change its exit status."""
-    if not LINUX:
-        import psutil  # noqa: F401
-
-
-def groups_in_session(session: int) -> set[int]:
-    """The process groups that have a member in this session."""
-    if LINUX and os.path.isdir("/proc"):
-        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    else:
-        import psutil
-
-        pids = psutil.pids()
-    groups = set()
-    for pid in filter(None, pids):
+def flush_all_output() -> None:
+    """Python's standard streams, and every stream of the C library."""
+    for stream in sys.stdout, sys.stderr:
         try:
-            if os.getsid(pid) == session:
-                groups.add(os.getpgid(pid))
-        except OSError:
+            stream.flush()
+        except Exception:
             continue
-    return groups
+    try:
+        libc().fflush(None)
+    except ImportError:
+        return
 
 
 def usable_cpus(root: str = "/") -> float:

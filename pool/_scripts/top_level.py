@@ -38,7 +38,7 @@ def make_main(
                 # With this name, a task's own multiprocessing child does not run `__file__`.
                 _set_spec(main, "__main__")
                 store.set_up_names = set_up_names
-            else:
+            elif not store.top_level:  # `preload` may have run it.
                 run_top_level(main, *script)
             return main
         except BaseException as error:

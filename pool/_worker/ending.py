@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import atexit
-import io
+import gc
 import os
-import stat
 import sys
 from _thread import allocate_lock, start_new_thread
+from types import ModuleType
 
 from .._in_worker import process
+from .._platform import system
 from .._scripts.store import store
 from .._transport import wire
+from .files import buffered_files, save_files
+from .preload import preloaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import NoReturn
 
     from .channel import Channel
 
 _REPORT_EVERY = 0.25
-_BUFFERED = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
-_COMPRESSED = ("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile")
+_last_steps: list[Callable[[], None]] = []
+
+# Before any module can register a handler, so that this one runs last.
+atexit.register(lambda: _last_steps and _last_steps.pop()())
 
 
 class Ending:
@@ -33,7 +38,7 @@ class Ending:
         self._holders: tuple[object, ...] = ()
         self._cleaning_up = True
         self._reporting, self._reported = allocate_lock(), allocate_lock()
-        atexit.register(self._finish)  # Before any other, so that it runs last.
+        _last_steps.append(self._finish)
 
     def begin(self, clean_up: Callable[[], None], *holders: object) -> None:
         """`holders` are the runtime's objects that refer to tasks' code or values."""
@@ -74,6 +79,23 @@ class Ending:
             self._reported.acquire()
 
 
+def exit_process() -> NoReturn:
+    """As Python's own exit, but preloaded modules are not taken apart, which is slow in a fork."""
+    if not preloaded.names:
+        gc.unfreeze()  # Or Python would not finalize what the template's modules lead to.
+        sys.exit()
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    if "__main__" not in preloaded.names:
+        sys.modules["__main__"] = ModuleType("__main__")
+    while len(sys.modules) > preloaded.module_count:
+        sys.modules.popitem()
+    gc.collect()
+    system.flush_all_output()
+    os._exit(0)
+
+
 def _awaited_threads() -> list[str]:
     if (threading := sys.modules.get("threading")) is None:
         return []
@@ -86,23 +108,7 @@ def _awaited_threads() -> list[str]:
 
 def _save_files(*, final: bool) -> None:
     """Python skips files that a daemon thread holds, and may close a file before its wrapper."""
-    import gc
-
-    # By id, since a class with a metaclass need not be hashable.
-    methods = dict.fromkeys(map(id, _BUFFERED), "flush")
-    for module, name in _COMPRESSED if final else ():
-        if kind := getattr(sys.modules.get(module), name, None):
-            methods[id(kind)] = "close"  # A compressed file is unreadable until it is closed.
-    files: list[Any] = [item for item in gc.get_objects() if id(type(item)) in methods]
-    # Every flush, then every close, then a flush of what the closes wrote.
-    files.sort(key=lambda file: methods[id(type(file))] == "close")
-    for file in [*files, *files]:
-        try:
-            # Writing to a pipe or a socket could wait for ever.
-            if file.writable() and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                getattr(file, methods[id(type(file))])()
-        except Exception:
-            continue
+    save_files([*buffered_files(gc.get_objects()), *preloaded.files], final=final)
 
 
 def _drop_references(holders: tuple[object, ...]) -> None:
@@ -114,8 +120,15 @@ def _drop_references(holders: tuple[object, ...]) -> None:
     store.clear()
     for holder in holders:
         vars(holder).clear()
-    for name, module in list(sys.modules.items()):
-        if name.startswith("glasspool."):
-            for table in map(vars(module).get, getattr(module, "__annotations__", ())):
-                if isinstance(table, dict | list | set):
-                    table.clear()
+    _empty_tables(sys.modules["glasspool"])
+
+
+def _empty_tables(module: ModuleType) -> None:
+    names = vars(module)
+    for table in map(names.get, getattr(module, "__annotations__", ())):
+        if isinstance(table, dict | list | set):
+            table.clear()
+    # Not through sys.modules: in a fork, that would copy a page for each preloaded module.
+    for value in list(names.values()) if "__path__" in names else ():
+        if isinstance(value, ModuleType) and value.__name__.startswith(f"{module.__name__}."):
+            _empty_tables(value)

@@ -6,7 +6,7 @@ from .._in_worker import current_task, process
 from .._platform.import_hooks import after_import
 from .._transport import wire
 from .._transport.codec import dumps, loads
-from .loader import import_module
+from .imports import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

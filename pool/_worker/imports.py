@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from _thread import get_ident
+from _weakref import ref
+from time import monotonic
 
 from .._in_worker import current_task, process
 from .._platform.import_hooks import spec_with_callbacks
+from .._transport import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .channel import Channel
     from .control import Control
+
+_WORTH_REPORTING = 0.02  # Seconds that an import took.
+# A module of glasspool's is part of a worker's runtime if its name has one of these parts.
+_RUNTIME_PARTS = {"_worker", "_pickling", "_scripts", "in_worker"}
 
 
 def share_imports_between_threads(watch: ImportWatch) -> None:
@@ -39,16 +48,53 @@ def share_imports_between_threads(watch: ImportWatch) -> None:
 
 
 class ImportWatch:
-    """An import finder. It stops the clock of a task that is being loaded, and runs callbacks."""
+    """An import finder. It stops a loading task's clock, runs callbacks, and reports imports.
 
-    def __init__(self, control: Control) -> None:
-        self._control = control
+    The pool has the template import the parts of the runtime that a worker reports, and advises
+    `preload` for slow modules.
+    """
+
+    def __init__(self, control: Control, channel: Channel) -> None:
+        self._control, self._channel = control, channel
+        self._locks = getattr(sys.modules["_frozen_importlib"], "_module_locks", {})
+        self._outermost: object = None
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
         self.pause_loading_task()
+        # Python frees a module's lock when its import ends. Wrapping the import to time it would
+        # instead add frames to tracebacks, and mislead warnings that count them.
+        if self._outermost is None and (lock := self._locks.get(name, bool)()):
+            began = monotonic()
+            self._outermost = ref(lock, lambda _: self._imported(name, monotonic() - began))
         return spec_with_callbacks(name, path)
+
+    def _imported(self, name: str, seconds: float) -> None:
+        self._outermost = None
+        package, *parts = name.split(".")
+        wanted = _RUNTIME_PARTS & {*parts} if package == "glasspool" else seconds > _WORTH_REPORTING
+        if wanted and name in sys.modules and process.is_worker:
+            self._channel.send(wire.IMPORTED, 0, name.encode(errors="replace"), run_time=seconds)
 
     def pause_loading_task(self) -> None:
         task = current_task()
         if task is not None and task.loading and task.thread == get_ident() and process.is_worker:
             self._control.pause(task)
+
+
+def import_module(module: str, is_file: bool) -> Any:
+    if not is_file:
+        __import__(module)
+        return sys.modules[module]
+    import importlib.machinery
+    import importlib.util
+
+    folder, filename = os.path.split(module)
+    name = os.path.splitext(filename)[0]
+    sys.path.insert(0, folder)
+    loader = importlib.machinery.SourceFileLoader(name, module)
+    spec = importlib.util.spec_from_file_location(name, module, loader=loader)
+    assert spec is not None
+    loaded = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, loaded)
+    loader.exec_module(loaded)
+    return loaded

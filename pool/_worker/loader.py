@@ -12,6 +12,8 @@ from .._scripts.record import MAIN, cannot_cross
 from .._scripts.settings import apply_settings, apply_to_this_thread
 from .._scripts.store import store
 from .._transport.codec import Packer, loads
+from .imports import import_module
+from .preload import import_preloaded, preloaded
 from .random_streams import RandomStreams
 
 TYPE_CHECKING = False
@@ -39,8 +41,12 @@ class Loader:
         self._streams = RandomStreams(to_load["number"], to_load["seeds"])
         for fd in to_load.get("inherited_fds", ()):
             os.set_inheritable(fd, False)
-        apply_settings(to_load["settings"])
         token = loading.set(True)
+        if not preloaded.names:
+            apply_settings(to_load["settings"])
+            if plan := to_load["preload"]:
+                for name in plan["names"]:
+                    import_preloaded(plan, name)
         if module := to_load["module"]:
             import_module(module, to_load["module_is_file"])
         if to_load["variables"]:
@@ -134,22 +140,3 @@ def _pin(before: dict[Any, object], assigned: set[Any], attributes: set[str]) ->
         named = key[0] in classes and key[1] in attributes
         if named or key not in before or before[key] is not value:
             store.pinned.add(key)
-
-
-def import_module(module: str, is_file: bool) -> Any:
-    if not is_file:
-        __import__(module)
-        return sys.modules[module]
-    import importlib.machinery
-    import importlib.util
-
-    folder, filename = os.path.split(module)
-    name = os.path.splitext(filename)[0]
-    sys.path.insert(0, folder)
-    loader = importlib.machinery.SourceFileLoader(name, module)
-    spec = importlib.util.spec_from_file_location(name, module, loader=loader)
-    assert spec is not None
-    loaded = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(name, loaded)
-    loader.exec_module(loaded)
-    return loaded

@@ -14,10 +14,11 @@ from .._transport.array_buffers import ArrayBuffers
 from .._transport.codec import dumps, loads
 from .channel import Channel, read_frames
 from .control import Control
-from .ending import Ending
+from .ending import Ending, exit_process
 from .imports import ImportWatch, share_imports_between_threads
 from .loader import Loader
-from .process import current_directory, enter_directory, set_up, share_tracker
+from .preload import preloaded
+from .process import adopt_path, attach, current_directory, enter_directory, set_up
 from .runner import Runner, flush_output
 
 TYPE_CHECKING = False
@@ -38,7 +39,7 @@ class Worker:
         self._finalizer: Iterator[Any] = iter(())
         self._ending = Ending(channel)
         self._follows_caller = True
-        sys.meta_path.insert(0, watch := ImportWatch(control))
+        sys.meta_path.insert(0, watch := ImportWatch(control, channel))
         if config["concurrency"] > 1:
             share_imports_between_threads(watch)
 
@@ -49,7 +50,7 @@ class Worker:
             after_import(
                 "multiprocessing.process", lambda mp: setattr(mp.current_process(), "authkey", key)
             )
-        directory = current_directory()
+        directory = preloaded.directory or current_directory()
         loaded = self._loader.start(self._config.pop("to_load"), self._initialize)
         # A directory that the module or initializer has chosen stays.
         self._follows_caller = self._config["follows_caller"] and directory == current_directory()
@@ -97,7 +98,7 @@ class Worker:
             elif kind == wire.SETTINGS:
                 self._configure(loads(body))
             elif kind == wire.SYS_PATH:
-                _adopt_path(loads(body))
+                adopt_path(loads(body))
             elif kind == wire.DIRECTORY:
                 if self._follows_caller and body != current_directory():
                     if threads is not None:
@@ -108,7 +109,7 @@ class Worker:
 
     def end(self) -> NoReturn:
         self._ending.begin(self._clean_up, self._loader)
-        sys.exit()
+        exit_process()
 
     def _clean_up(self) -> None:
         try:
@@ -118,18 +119,16 @@ class Worker:
                 self._runner.hooks.close()
 
 
-def _adopt_path(entries: list[str]) -> None:
-    """Take the parent's path. Our own entries go where it has an empty one, or last."""
-    split = entries.index("") if "" in entries else len(entries)
-    sys.path[:] = dict.fromkeys(entries[:split] + sys.path + entries[split + 1 :])
-
-
 def main() -> NoReturn:
-    channel = Channel([int(fd) for fd in sys.argv[1].split(",")])
-    share_tracker(int(sys.argv[3]))
-    _adopt_path(sys.argv[4:])
-    del sys.argv[1:]
-    set_up(channel)
+    """The start of a worker that is a new interpreter, and not a fork of the template."""
+    set_up(tracker=int(sys.argv[3]))
+    adopt_path(sys.argv[4:])
+    run([int(fd) for fd in sys.argv[1].split(",")])
+
+
+def run(fds: list[int]) -> NoReturn:
+    channel = Channel(fds)
+    attach(channel.dump, channel.disconnect)
     frames = read_frames(channel.tasks)
     try:
         worker = Worker(channel, loads(next(frames)[-1]))

@@ -5,16 +5,23 @@ import sys
 # A frozen executable takes this and a program's name in place of `-c` and its source.
 FROZEN_FLAG = "--glasspool-run"
 
+# Finds this very package without letting its neighbours shadow the standard library.
+_RUN_MODULE = (
+    "import sys; sys.path.insert(0, sys.argv[2]); import glasspool; del sys.path[0], glasspool;"
+    " __import__('glasspool._worker.{}', fromlist=['main']).main()"
+)
 PROGRAMS = {
-    # Finds this very package without letting its neighbours shadow the standard library.
-    "worker": (
-        "import sys; sys.path.insert(0, sys.argv[2]); import glasspool; del sys.path[0], glasspool;"
-        " __import__('glasspool._worker.main', fromlist=['main']).main()"
-    ),
-    "tracker": ("import os; from multiprocessing.resource_tracker import main; main(os.dup(0))"),
-    # For images that have no shell. It keeps the signals blocked that it was started with.
-    "watchdog": "import os, sys; os.read(0, 1); os.killpg(int(sys.argv[1]), 9)",
+    "template": _RUN_MODULE.format("template"),
+    "worker": _RUN_MODULE.format("main"),
+    "tracker": "import os; from multiprocessing.resource_tracker import main; main(os.dup(0))",
 }
+
+
+def own_command(name: str) -> list[str]:
+    """In one of these programs, the command that runs another on the same interpreter and flags."""
+    if getattr(sys, "frozen", False):
+        return [sys.executable, FROZEN_FLAG, name]
+    return [sys.executable, *sys.orig_argv[1 : -len(sys.argv)], PROGRAMS[name]]
 
 
 def run_if_asked() -> None:

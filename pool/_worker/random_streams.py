@@ -1,14 +1,16 @@
-"""Keeps workers from drawing the same random numbers when the code that they load has a seed."""
+"""Keeps workers from drawing the same random numbers if their code is seeded or preloaded."""
 
 from __future__ import annotations
 
 import sys
+from itertools import islice
 
 from .._pickling.generators import branch, generator_types, module_generators, state_digest
 from .._pickling.members import search
 from .._pickling.names import is_installed
 from .._platform.import_hooks import after_import
 from .._scripts.store import store
+from .preload import preloaded
 
 
 class RandomStreams:
@@ -18,10 +20,17 @@ class RandomStreams:
         self._number = worker_number
         self._seeds = seeds  # By module, the digest of a generator that the script has seeded.
         self._times_seeded = 0
-        self._modules = set(sys.modules)
+        self._modules = set(_own_modules())
         self._accepted: set[bytes] = set()
+        if preloaded.random_state is not None:
+            module_generators()["random"].setstate(preloaded.random_state)
         for module in seeds:
             after_import(module, lambda loaded: self._follow_parents_seed(loaded.__name__))
+        for generator in preloaded.generators if worker_number else ():
+            try:
+                branch(generator, 0, worker_number)
+            except Exception:
+                continue  # It cannot be seeded, and draws from the system or from another of these.
 
     def _follow_parents_seed(self, module: str) -> None:
         """Derive a seed from the parent's state. A copy of it would draw the parent's numbers."""
@@ -37,7 +46,7 @@ class RandomStreams:
 
     def separate(self) -> None:
         """Call after modules, or the script's top level, have been loaded."""
-        modules = sys.modules.copy()
+        modules = _own_modules()
         new, self._modules = modules.keys() - self._modules, set(modules)
         namespaces = [vars(modules[name]) for name in new if _is_user_code(modules[name])]
         if "__mp_main__" in new:
@@ -57,6 +66,15 @@ class RandomStreams:
             is_own = any(generator is own for own in of_modules)
             if (state_digest(generator) not in self._accepted) if is_own else not is_copy:
                 branch(generator, 0, self._number)
+
+
+def _own_modules() -> dict[str, object]:
+    """Not the preloaded ones: in a fork, looking at a module copies the page that it is on."""
+    count = max(len(sys.modules) - preloaded.module_count, 0)
+    try:
+        return dict(islice(reversed(sys.modules.items()), count))
+    except RuntimeError:  # Another thread has imported one meanwhile.
+        return _own_modules()
 
 
 def _is_user_code(module: object) -> bool:

@@ -71,10 +71,10 @@ async def test_tasks_wait_for_the_only_node_to_restart(cluster, make_pool):
     cluster.add(1)
     pool = make_pool(max_restarts=1)
     recorder = Recorder(pool)
-    before = await pool.run(os.getppid)
+    before = await pool.run(tasks.owner_pid)
     os.kill(before, signal.SIGKILL)
     await recorder.wait("worker:crash", cause="node-lost")
-    assert await pool.run(os.getppid) != before
+    assert await pool.run(tasks.owner_pid) != before
 
 
 async def test_a_frozen_node_is_lost_and_a_task_that_never_left_runs_elsewhere(
@@ -83,11 +83,11 @@ async def test_a_frozen_node_is_lost_and_a_task_that_never_left_runs_elsewhere(
     cluster.add(1, 1)
     pool = make_pool(concurrency=2, launcher=DaskLauncher(client, node_timeout=3))
     await pool.ready()
-    worker, node = await pool.run(os.getpid), await pool.run(os.getppid)
+    worker, node = await pool.run(os.getpid), await pool.run(tasks.owner_pid)
     async with calls_to(pool) as calls, frozen(node):
         # More than a node is sent before it answers, so the second call stays here.
         sent = await calls.run(len, bytes(4 << 20))
-        unsent = await calls.run(os.getppid)
+        unsent = await calls.run(tasks.owner_pid)
         with pytest.raises(WorkerCrashError, match="silent for node_timeout=3 s") as caught:
             await sent
         assert caught.value.cause == "node-lost"
@@ -101,7 +101,7 @@ async def test_a_timeout_releases_its_caller_though_the_node_is_frozen(
     cluster.add(1)
     pool = make_pool()
     recorder = Recorder(pool)
-    async with frozen(await pool.run(os.getppid)):
+    async with frozen(await pool.run(tasks.owner_pid)):
         with pytest.raises(TaskTimeoutError):
             await pool.run(tasks.hold, tasks.Gate(tmp_path), timeout=0.05)
     assert await pool.run(tasks.add, 1, 2) == 3
@@ -128,7 +128,7 @@ async def test_tasks_that_hang_or_crash_leave_the_dask_worker_serving(
     async with calls_to(pool, tmp_path) as calls:
         await calls.hold(tasks.hold_the_gil)
         assert client.submit(os.getpid).result() == node
-    assert await pool.run(os.getppid) == node
+    assert await pool.run(tasks.owner_pid) == node
 
 
 async def test_closing_the_client_ends_its_workers_and_later_calls_say_why(

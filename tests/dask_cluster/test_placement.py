@@ -126,7 +126,7 @@ async def test_a_node_without_the_task_module_is_passed_over_or_the_error_names_
     client.run(lambda folder: sys.path.append(folder), str(tmp_path), workers=[good])
     pool = make_pool("only_here")
     recorder = Recorder(pool)
-    assert await pool.run(os.getppid) == pid_of(client, good)
+    assert await pool.run(tasks.owner_pid) == pid_of(client, good)
     assert "No module named 'only_here'" in recorder.of("worker:crash")[0].stack
     with pytest.raises(WorkerCrashError, match="No module named 'nowhere'"):
         await make_pool("nowhere", max_restarts=0).ready()

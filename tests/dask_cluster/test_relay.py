@@ -110,7 +110,7 @@ worker.wait(60)
 def test_an_executor_takes_the_launcher(launcher):
     with Executor(launcher=launcher) as executor:
         assert list(executor.map(abs, [-1, -2, -3])) == [1, 2, 3]
-        assert executor.run(os.getppid) != os.getpid()
+        assert executor.run(tasks.owner_pid) != os.getpid()
 
 
 async def test_a_stalled_client_loop_does_not_stall_the_pools(client, make_pool):
@@ -213,3 +213,10 @@ def test_the_test_cluster_listens_on_loopback_only(cluster):
     top = psutil.Process(cluster.process.pid)
     sockets = [s for process in [top, *top.children(True)] for s in process.net_connections()]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+
+def test_on_dask_each_worker_imports_the_preloaded_modules(launcher):
+    with Executor(1, launcher=launcher, preload=["colorsys"]) as executor:
+        for _ in range(2):
+            assert executor.run(eval, "'colorsys' in __import__('sys').modules", {})
+            executor.submit(os._exit, 1).exception()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -75,7 +76,9 @@ class Program:
     def finish(self, code=0, quietly=True):
         """Returns the lines that it printed."""
         assert self.process.wait(PATIENCE) == code, self.out + self.err
-        assert not (quietly and self.err), self.err
+        # Whether this advice comes depends on the speed of the machine.
+        err = re.sub(r"A replacement worker .* on imports\..*\n", "", self.err)
+        assert not (quietly and err), err
         return self.out.splitlines()
 
     def end(self):

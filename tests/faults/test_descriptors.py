@@ -54,6 +54,25 @@ def test_many_workers_carry_values_of_any_size_and_leave_the_program_room(
     assert program.finish() == ["True"] * 3 + [str(size)]
 
 
+def test_a_pool_too_large_for_the_limit_leaves_room_for_results_and_the_program(script):
+    program = script(
+        LIMITED,
+        """
+        async def main():
+            limit(96)
+            pool = Pool(size=24, max_restarts=0)
+            await pool.run(int)
+            while pool.stats().ready + pool.stats().dead < 24:
+                await asyncio.sleep(0.003)
+            own = [open(os.devnull) for _ in range(8)]
+            results = await pool.map(bytes, [300_000] * 48, chunksize=1)
+            print({len(result) for result in results}, 0 < pool.stats().ready < 24)
+        """,
+        RUN,
+    )
+    assert program.finish() == ["{300000} True"]
+
+
 @pytest.mark.parametrize(("length", "calls"), [(20_000, 1024), (200_000, 512), (2 << 20, 100)])
 def test_values_in_flight_to_and_from_one_worker_hold_no_descriptors(script, length, calls):
     program = script(

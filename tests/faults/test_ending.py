@@ -53,7 +53,7 @@ PLACES = {
 
 
 @pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
-@pytest.mark.parametrize("options", ["", "concurrency=2"])
+@pytest.mark.parametrize("options", ["", "concurrency=2", "preload=['gzip']"])
 def test_a_close_loses_nothing_that_a_task_left_unfinished(script, tmp_path, place, options):
     (tmp_path / "leaves_work.py").write_text("if True:" + LEAVES_WORK)
     use = f" with glasspool.Executor(1, initializer=start, {options}) as pool: pool.run(work)"

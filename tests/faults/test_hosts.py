@@ -10,28 +10,30 @@ import threading
 import httpx
 import pytest
 from faults import tasks
-from faults.harness import outcome, ways
+from faults.harness import background, outcome, ways
 from faults.programs import LOOPS, source, wait_until_gone
 
 from glasspool import Executor, Pool
 from glasspool._launch.local import process
+from support.tasks import owner_pid
 
 APP = """
     import os
     from glasspool import Executor, Pool
     from glasspool.asgi import PoolMiddleware
+    from support.tasks import owner_pid
 
     pool, executor = Pool(size=1), Executor(1)
 
     async def respond(scope, receive, send):
         if scope["type"] == "http":
-            body = f"{os.getpid()} {await pool.run(lambda: os.getppid())}".encode()
+            body = f"{os.getpid()} {await pool.run(owner_pid)}".encode()
             await send({"type": "http.response.start", "status": 200})
             await send({"type": "http.response.body", "body": body})
 
     def wsgi(environ, start_response):
         start_response("200 OK", [])
-        return [f"{os.getpid()} {executor.run(lambda: os.getppid())}".encode()]
+        return [f"{os.getpid()} {executor.run(owner_pid)}".encode()]
 
     asgi = PoolMiddleware(respond, pool=pool)
 """
@@ -96,7 +98,7 @@ def test_a_daemonic_process_can_have_a_pool(script, method):
 async def test_a_task_can_run_a_pool_of_its_own_which_ends_with_it(subject):
     async def nested():
         inner = tasks.kept = Pool(size=1)
-        return await inner.run(lambda: (os.getpid(), os.getppid()))
+        return await inner.run(lambda: (os.getpid(), owner_pid()))
 
     pool = subject()
     inner, outer = await pool.run(nested)
@@ -155,6 +157,7 @@ def test_a_fork_of_a_running_executor_gets_an_error_and_can_make_its_own(script)
     program = script("""
         import os, sys, warnings
         from glasspool import Executor, PoolError
+        from support.tasks import owner_pid
 
         warnings.simplefilter("error", ResourceWarning)
         warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
@@ -165,7 +168,7 @@ def test_a_fork_of_a_running_executor_gets_an_error_and_can_make_its_own(script)
                     executor.submit(int)
                 except PoolError as error:
                     print("forked" in str(error))
-                print(Executor(1).run(os.getppid) == os.getpid())
+                print(Executor(1).run(owner_pid) == os.getpid())
                 sys.exit()
             print(os.waitpid(child, 0)[1], executor.run(os.getpid) == worker)
     """)
@@ -236,7 +239,7 @@ async def test_a_replacement_inherits_no_socket_even_an_inheritable_one(subject)
 @pytest.mark.anyio
 @ways("plain", "ahead")
 async def test_the_loop_serves_on_while_a_spawn_is_stuck(subject, monkeypatch):
-    pool = subject(size=2)
+    pool, other = subject(), subject()
     await pool.ready()
     spawn, release = process._spawn, threading.Event()
 
@@ -245,11 +248,13 @@ async def test_the_loop_serves_on_while_a_spawn_is_stuck(subject, monkeypatch):
         return spawn(*args, **options)
 
     monkeypatch.setattr(process, "_spawn", stuck)
-    await outcome(pool.run(os._exit, 1))
-    await pool.still_serves()
-    assert pool.stats().ready == 1
-    release.set()
-    await pool.event("worker:respawned")
+    async with background(other.ready):
+        await other.event("pool:started")
+        await outcome(pool.run(os._exit, 1))
+        await pool.still_serves()
+        assert other.stats().ready == 0
+        release.set()
+        await other.event("worker:ready")
 
 
 def test_spawning_does_not_fork_the_heap_even_on_uvloop(script):

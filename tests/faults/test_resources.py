@@ -10,7 +10,7 @@ from faults.harness import background, numbers_in, outcome, until, ways
 from faults.programs import unshared, wait_until_gone
 
 from glasspool import Pool, WorkerCrashError
-from glasspool._platform import system
+from glasspool._platform import processes, system
 
 linux = pytest.mark.skipif(not system.LINUX, reason="cgroups are Linux's")
 
@@ -161,13 +161,14 @@ async def test_a_limit_below_a_fresh_workers_size_is_one_start_up_error(subject,
 @pytest.mark.anyio
 @ways("plain")
 async def test_a_worker_killed_for_its_size_before_a_late_loop_sees_it_never_counts_as_ready(
-    subject, monkeypatch
+    subject, tmp_path
 ):
-    monkeypatch.setattr("glasspool._launch.local.process._MEMORY_POLL", 0.5)
-    pool = subject(memory_limit=MB)
+    release = tmp_path / "release"
+    pool = subject(memory_limit=80 * MB, initializer=tasks.allocate_later, initargs=(release,))
     async with background(pool.ready) as result:
-        await until(lambda: result or any(worker.pid for worker in pool.stats().workers))
-        wait_until_gone([worker.pid for worker in pool.stats().workers if worker.pid])
+        (pid,) = await until(lambda: [w.pid for w in pool.stats().workers if w.pid])
+        release.touch()
+        wait_until_gone([pid])  # The loop is held up, so the pool has not read that it is ready.
         await until(lambda: result)
     assert "cannot start" in str(result[0])
     assert not pool.of("worker:ready")
@@ -182,7 +183,7 @@ async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject, way
     pool, size = subject(env={"MIMALLOC_PURGE_DELAY": "0"}), 40 * MB
     await pool.run(exec, "import asyncio, gc; gc.disable()", {})
     pid = await pool.run(os.getpid)
-    fresh = system.own_memory(pid)
+    fresh = processes.own_memory(pid)
     for call in [
         (len, bytearray(size)),
         (tasks.filled, 1, size),
@@ -191,7 +192,7 @@ async def test_an_idle_worker_holds_no_argument_result_or_traceback(subject, way
         (tasks.raise_holding_async, size),
     ]:
         await outcome(pool.run(*call))
-        await until(lambda: system.own_memory(pid) < fresh + size // 2)
+        await until(lambda: processes.own_memory(pid) < fresh + size // 2)
 
 
 @pytest.mark.anyio

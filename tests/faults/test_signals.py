@@ -27,10 +27,9 @@ STATES = """
 """
 
 
-@pytest.mark.parametrize("shell", ["/bin/sh", "/no/shell"])
-def test_workers_and_their_commands_end_with_a_killed_parent(script, tmp_path, shell):
-    choose = f"from glasspool._launch.local import process; process._SHELL = {shell!r}"
-    program = script(IMPORTS, choose, STATES.format(afterwards=""))
+@pytest.mark.parametrize("portable", ["", "1"])
+def test_workers_and_their_commands_end_with_a_killed_parent(script, tmp_path, portable):
+    program = script(IMPORTS, STATES.format(afterwards=""), env={"GLASSPOOL_PORTABLE": portable})
     program.wait_for(lambda: len(numbers_in(tmp_path / "noted")) == 5)
     family = program.descendants()
     assert len(family) >= 5
@@ -48,16 +47,16 @@ def test_a_fork_that_outlives_the_parent_keeps_no_worker_alive(script, tmp_path)
     wait_until_gone(family)
 
 
-def test_a_parent_killed_between_two_spawns_leaves_no_worker(script, tmp_path):
+def test_a_parent_killed_just_after_a_spawn_leaves_no_worker(script, tmp_path):
     program = script(
         IMPORTS,
         """
-        def die(python, worker, lifeline):
-            tasks.note("noted", worker)
+        def die(link):
+            tasks.note("noted", link.pid)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        import glasspool._launch.local.process
-        glasspool._launch.local.process._spawn_watchdog = die
+        import glasspool._launch.local.link
+        glasspool._launch.local.link.LocalLink.spawned = die
         Executor(1, initializer=tasks.backtrack).ready()
         """,
     )
@@ -71,7 +70,7 @@ def test_a_parent_with_pid_1_keeps_its_workers_and_reaps_their_commands(script):
         """
         import psutil
         with Executor(1) as executor:
-            print(os.getpid(), executor.run(os.getppid))
+            print(os.getpid(), psutil.Process(executor.run(os.getppid)).ppid())
             for launch in (tasks.launch, tasks.launch_own_group):
                 print(executor.submit(launch, "noted", os._exit, 3).exception().exit_code)
         print([p.pid for p in psutil.process_iter() if "glasspool-tracker" not in p.cmdline()])

@@ -37,6 +37,7 @@ BAD_VALUES = {
     "min_size": [-1, 3, 0.5],
     "idle_timeout": [None, *NOT_SECONDS],
     "launcher": ["dask", False],
+    "preload": [True, None, 3, "", [3], ["a b"], "tasks.py", [Path("tasks")]],
 }
 
 

@@ -122,13 +122,14 @@ def check_deaths(calls, witness, faults, concurrency):
             causes.add((event.pid, event.outcome))
             if call.fatal:
                 causes.add((event.pid, "exit"))
+    by_us = faults.killed | faults.orphans
     for pid, end in witness.ends.items():
         if end.name == "worker:exit":
             killed = end.reason not in ("max-tasks", "idle")  # A temporary worker ends idle.
-            explained = not killed or (pid, end.reason) in causes or pid in faults.killed
-            most = concurrency - 1 if killed and pid not in faults.killed else concurrency * killed
+            explained = not killed or (pid, end.reason) in causes or pid in by_us
+            most = concurrency - 1 if killed and pid not in by_us else concurrency * killed
         else:
-            ours = end.signal == "SIGKILL" and pid in faults.killed
+            ours = end.signal == "SIGKILL" and pid in by_us
             explained = ours or (end.exit_code == tasks.EXIT_CODE and (pid, "exit") in causes)
             most = concurrency
             if not explained and pid in faults.frozen:

@@ -1,6 +1,7 @@
-"""Kills, stops and continues the workers of one pool."""
+"""Kills, stops and continues the workers of one pool, and kills its template."""
 
 import contextlib
+import os
 import signal
 import time
 
@@ -25,7 +26,8 @@ class Faults:
         """Spread this many of each fault at random over a round of `count` calls."""
         self.killed = set()
         self.frozen = {}  # The Unix time of each SIGSTOP, by pid.
-        self.pauses = 0
+        self.pauses = self.templates = 0
+        self.orphans = set()  # Forks of a killed template, which the pool may never have heard of.
         self._processes = {}  # Each refuses to signal a later process that has the same pid.
         self._paused_until = {}
         faults = [name for name, amount in amounts.items() for _ in range(amount)]
@@ -43,6 +45,9 @@ class Faults:
             self._processes[pid] = psutil.Process(pid)
             if fault == "kills":
                 self._kill(pid)
+                return
+            if fault == "templates":
+                self._kill_template(self._processes[pid].parent())
                 return
             now = time.time()
             self._send(pid, signal.SIGSTOP)
@@ -78,6 +83,21 @@ class Faults:
     def _runs_a_task(self, pid):
         workers = self._pool.stats().workers
         return any(w.pid == pid and (w.running_for or 0) > START_TIMEOUT for w in workers)
+
+    def _kill_template(self, template):
+        """It is stopped first, so that it forks no worker after its workers have been listed."""
+        if template is None or template.ppid() != os.getpid():
+            return  # The worker's template has died already.
+        template.suspend()
+        known = {worker.pid for worker in self._pool.stats().workers}
+        workers = {child.pid for child in template.children()}
+        if template.status() != psutil.STATUS_STOPPED:  # The pool has continued it.
+            template.resume()
+            return
+        template.kill()
+        self.templates += 1
+        self.killed |= workers & known
+        self.orphans |= workers
 
     def _kill(self, pid):
         self.killed.add(pid)

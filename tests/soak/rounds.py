@@ -32,6 +32,7 @@ class Subject:
         evidence.touch()
         self.pool = (Executor if profile.executor else Pool)(
             module=tasks.__name__,
+            preload=profile.executor,
             name=name,
             size=mix.SIZE,
             kill_timeout=0.03,
@@ -143,6 +144,7 @@ class Subject:
             if call.serial in runs:
                 self.counts.update(["tasks", type(call).__name__])
         self.counts["kills"] += sum(witness.ends[p].name == "worker:crash" for p in faults.killed)
+        self.counts["templates"] += faults.templates
         self.counts["pauses"] += faults.pauses
         self.counts["freezes"] += len(faults.frozen)
         self.counts["freezes that the pool ended"] += len(faults.frozen.keys() - faults.killed)

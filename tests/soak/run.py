@@ -19,7 +19,7 @@ from .rounds import Subject
 
 MAX_ROUND = 2000  # Calls, for each of a pool's shares.
 MIN_CYCLES = 4  # The first half of them warm up.
-FAULTS = ("kills", "pauses", "freezes")
+FAULTS = ("kills", "pauses", "freezes", "templates")
 BACKENDS = {
     "asyncio": {},
     "uvloop": {"backend_options": {"use_uvloop": True}},
@@ -139,6 +139,7 @@ def main(arguments=None):
     parser.add_argument("--kills", type=int, default=1000, help="workers that must be killed")
     parser.add_argument("--pauses", type=int, default=300, help="SIGSTOPs, each with a SIGCONT")
     parser.add_argument("--freezes", type=int, default=20, help="SIGSTOPs with no SIGCONT")
+    parser.add_argument("--templates", type=int, default=50, help="templates that must be killed")
     parser.add_argument("--seconds", type=float, default=1800, help="when to stop, short or not")
     parser.add_argument("--backend", choices=BACKENDS, default="asyncio")
     parser.add_argument("--pools", choices=mix.PROFILES, nargs="+", default=list(mix.PROFILES))

@@ -17,9 +17,8 @@ def run(*arguments):
 
 @pytest.mark.timeout(300)
 def test_a_short_soak_finds_no_discrepancy():
-    done = run(
-        "-m", "soak", "--tasks=18000", "--kills=45", "--pauses=12", "--freezes=2", "--seconds=200"
-    )
+    faults = "--kills=45", "--pauses=12", "--freezes=2", "--templates=6"
+    done = run("-m", "soak", "--tasks=18000", *faults, "--seconds=200")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert "\n0 discrepancies" in done.stdout
     assert re.search(r" [1-9][\d,]* batches ran in automatic chunks", done.stdout)
@@ -59,7 +58,8 @@ def neighbours_submit(self, fn, serial, *args):
     return honest_submit(self, fn, serial ^ 1, *args)
 
 {replace}
-sys.exit(run.main(["--tasks={tasks}", "--kills=0", "--pauses=0", "--freezes=0", "--pools={pool}"]))
+no_faults = ["--" + fault + "=0" for fault in run.FAULTS]
+sys.exit(run.main(["--tasks={tasks}", *no_faults, "--pools={pool}"]))
 """
 
 

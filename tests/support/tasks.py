@@ -228,3 +228,10 @@ def unnamed_files():
 
 def unnamed_file_bytes():
     return sum(unnamed_files().values())
+
+
+def owner_pid():
+    """Of the pool's process or the Dask node. A worker's own parent is its template."""
+    import psutil
+
+    return psutil.Process(os.getppid()).ppid()

@@ -55,6 +55,9 @@ class DaskSpawner:
         """A worker takes its node's path."""
         return self._no_entries
 
+    def expect_import(self, module: str) -> None:
+        """Each worker starts afresh."""
+
     def close(self, then: Callback) -> bool:
         return True
 

@@ -15,7 +15,7 @@ from ..._loops.asyncio_loop import AsyncioLoop
 from ..._loops.loop import Callback, nothing
 from ..._platform import system
 from ..launcher import WorkerSpec
-from ..local.link import LocalLauncher
+from ..local.spawner import LocalLauncher
 from .channel import Channel, Message
 from .private_apis import add_handler
 

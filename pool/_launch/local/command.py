@@ -1,4 +1,4 @@
-"""The command line and environment of a worker on this machine, and of its helpers."""
+"""The command line and environment of a pool's processes on this machine."""
 
 from __future__ import annotations
 
@@ -32,20 +32,18 @@ _OTHER_THREAD_COUNTS = (
 )
 
 
-def command(spec: WorkerSpec, fds: list[int], tracker: int) -> list[str]:
+def template_command(spec: WorkerSpec, fds: list[int], tracker: int) -> list[str]:
     flags = spec.python_args
     if is_frozen():
         flags = flags or ()  # A bundle's own would hide another interpreter's packages.
     elif flags is None:
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    home = str(PACKAGE.parent)
-    arguments = [",".join(map(str, fds)), home, str(tracker), *import_path(spec)]
-    return [*_run("worker", spec.python, *flags), *arguments]
+    arguments = [",".join(map(str, fds)), str(PACKAGE.parent), str(tracker)]
+    return [*_run("template", spec.python, *flags), *arguments]
 
 
-def helper_command(spec: WorkerSpec, name: str) -> list[str]:
-    """For a program that needs only the standard library."""
-    return _run(name, spec.python, "-S")
+def tracker_command(spec: WorkerSpec) -> list[str]:
+    return _run("tracker", spec.python, "-S")  # It needs only the standard library.
 
 
 def _run(name: str, python: str | None, *flags: str) -> list[str]:

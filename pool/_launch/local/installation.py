@@ -9,6 +9,10 @@ import zlib
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[2]
+UPGRADED = (
+    f"glasspool's files in {PACKAGE} were upgraded or removed after this program loaded them. "
+    "Restart the program, so that it and its workers have one version"
+)
 
 
 class CannotStart(Exception):
@@ -45,16 +49,12 @@ def find_interpreter() -> str:
     )
 
 
-def require_unchanged_package() -> None:
-    """A worker would load the new files, and could misread what this process sends."""
+def package_is_unchanged() -> bool:
+    """If not, a worker would load the new files, and could misread what this process sends."""
     global _checked
-    if (stamps := _stamps()) != _checked:
-        if _checksums() != _LOADED:
-            raise CannotStart(
-                f"glasspool's files in {PACKAGE} were upgraded or removed after this program "
-                "loaded them. Restart the program, so that it and its workers have one version"
-            )
+    if (stamps := _stamps()) != _checked and _checksums() == _LOADED:
         _checked = stamps
+    return stamps == _checked
 
 
 def _stamps() -> list[int]:

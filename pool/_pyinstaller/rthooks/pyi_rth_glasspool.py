@@ -11,7 +11,7 @@ def _glasspool_imports() -> None:
     """Never called. It shows PyInstaller the modules that the programs' source names."""
     import multiprocessing.resource_tracker  # noqa: F401
 
-    import glasspool._worker.main  # noqa: F401
+    import glasspool._worker.template  # noqa: F401
 
 
 _glasspool_hook()

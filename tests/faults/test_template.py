@@ -1,0 +1,120 @@
+"""The process that starts a pool's workers, and what happens when it is stopped or dies."""
+
+import asyncio
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+from faults import tasks
+from faults.harness import background, noted, numbers_in, outcome, until, ways
+from faults.programs import wait_until_gone
+
+from glasspool import Executor, WorkerCrashError
+from glasspool._platform import system
+
+forks = pytest.mark.skipif(not system.LINUX, reason="elsewhere only preload makes workers forks")
+
+
+@pytest.mark.anyio
+async def test_a_killed_template_costs_only_the_running_task_and_leaves_nothing(subject, tmp_path):
+    pool, log = subject(size=2, max_restarts=0), tmp_path / "noted"
+    workers, template = await pool.ready() or await pool.idle(), await pool.run(os.getppid)
+    async with background(pool.run, tasks.launch_own_group, log, tasks.backtrack, log) as result:
+        await noted(log, 2)
+        os.kill(template, signal.SIGKILL)
+        await until(lambda: result)
+    assert isinstance(result[0], WorkerCrashError)
+    assert "the pool's template process got SIGKILL" in str(result[0])
+    wait_until_gone([template, *workers, *numbers_in(log)])
+    await pool.still_serves()
+    await pool.idle()
+    assert await pool.run(os.getppid) != template
+
+
+@pytest.mark.anyio
+@ways("plain")
+async def test_a_worker_that_was_asked_of_a_dead_template_starts_from_the_next(subject):
+    pool = subject(max_restarts=0)
+    template = await pool.run(os.getppid)
+
+    def kill_template(_):
+        os.kill(template, signal.SIGKILL)
+        wait_until_gone([template])
+
+    unsubscribe = pool.pool.on("worker:crash", kill_template)
+    await outcome(pool.run(os._exit, 1))
+    unsubscribe()
+    await pool.still_serves()
+
+
+@pytest.mark.anyio
+@ways("plain", "executor")
+async def test_a_stopped_template_still_reports_crashes_and_kills(subject):
+    pool = subject(kill_timeout=0)
+    template = await pool.run(os.getppid)
+    os.kill(template, signal.SIGSTOP)
+    assert (await outcome(pool.run(os._exit, 3))).exit_code == 3
+    await pool.idle()
+    os.kill(template, signal.SIGSTOP)
+    assert isinstance(await outcome(pool.run(tasks.backtrack, timeout=0.05)), TimeoutError)
+    assert await pool.run(os.getppid) == template
+
+
+@forks
+def test_workers_end_when_the_parent_and_the_template_are_killed_together(script, tmp_path):
+    program = script("""
+        from faults import tasks
+        from glasspool import Executor
+
+        Executor(1).run(tasks.launch, "noted", tasks.backtrack, "noted")
+    """)
+    program.wait_for(lambda: len(numbers_in(tmp_path / "noted")) == 2)
+    family, (template,) = program.descendants(), psutil.Process(program.pid).children()
+    template.suspend()
+    program.process.kill()
+    template.kill()
+    wait_until_gone(family)
+
+
+def test_a_replacement_starts_with_the_path_as_it_is_now(tmp_path, monkeypatch):
+    old, late = tmp_path / "old", tmp_path / "late"
+    old.mkdir()
+    monkeypatch.syspath_prepend(old)
+    with Executor(1, initializer=exec, initargs=("import sys; sys.at_start = [*sys.path]",)) as e:
+        assert str(old) in e.run(lambda: sys.at_start)
+        sys.path[0] = str(late)
+        e.submit(os._exit, 1).exception()
+        at_start = e.run(lambda: sys.at_start)
+    assert at_start[0] == str(late)
+    assert str(old) not in at_start
+
+
+@forks
+def test_a_replacement_already_has_the_runtime_that_an_async_task_needed():
+    probe = "'asyncio' in __import__('sys').modules"
+    with Executor(1) as executor:
+        assert not executor.run(eval, probe, {})
+        executor.run(asyncio.sleep, 0)
+        executor.submit(os._exit, 1).exception()
+        assert executor.run(eval, probe, {})
+
+
+@forks
+def test_a_replacement_gets_the_imports_of_tracing_from_the_template(script):
+    program = script("""
+        from opentelemetry.sdk.trace import TracerProvider
+        from glasspool import Executor
+        from glasspool.telemetry import instrument
+
+        def inherited():
+            import gc, sys
+            module = vars(sys.modules["opentelemetry.sdk.trace"])
+            return not any(obj is module for obj in gc.get_objects())  # The template froze it.
+
+        executor = Executor(1, max_tasks_per_worker=1)
+        instrument(executor, tracer_provider=TracerProvider())
+        print(executor.run(inherited), executor.run(inherited))
+    """)
+    assert program.finish() == ["False True"]
