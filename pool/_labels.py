@@ -34,7 +34,7 @@ class Labels(dict[str, str]):
         return Labels, (dict(self),)
 
 
-NO_LABELS: Mapping[str, str] = Labels()
+NO_LABELS = Labels()  # Not annotated, or an exiting worker would try to empty it.
 current_labels: ContextVar[Mapping[str, str]] = ContextVar("glasspool_labels", default=NO_LABELS)
 
 
