@@ -19,7 +19,7 @@ from .preload import preloaded
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
     from .channel import Channel
 
@@ -125,8 +125,9 @@ def _drop_references(holders: tuple[object, ...]) -> None:
 
 def _empty_tables(module: ModuleType) -> None:
     names = vars(module)
-    for table in map(names.get, getattr(module, "__annotations__", ())):
-        if isinstance(table, dict | list | set):
+    tables: list[Any] = [names.get(name) for name in getattr(module, "__annotations__", ())]
+    for table in tables:
+        if type(table) in (dict, list, set):
             table.clear()
     # Not through sys.modules: in a fork, that would copy a page for each preloaded module.
     for value in list(names.values()) if "__path__" in names else ():

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+
+if "logging" in sys.modules:  # In a template, every worker then shares this import.
+    from . import in_worker  # noqa: F401
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ...hooks import WorkerView
