@@ -182,6 +182,10 @@ class Batch:
             has_more = self._source is not None and self._feed(self._source)
             if has_more:
                 await self._driver.loop.checkpoint()
+            elif tasks.failed_to_send:
+                # Such failures wake this task on every turn, and anyio cancels no woken task.
+                tasks.failed_to_send = False
+                await anyio.lowlevel.checkpoint_if_cancelled()
             if tasks.newly_finished and self._progress is not None:
                 count, tasks.newly_finished = tasks.newly_finished, 0
                 self._progress(count)

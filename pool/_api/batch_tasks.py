@@ -76,6 +76,7 @@ class BatchTasks:
         self.running: set[Chunk] = set()
         self.added = self.waiting = self.read = 0  # Counts of items.
         self.newly_finished = 0
+        self.failed_to_send = False  # A task has ended without reaching a worker.
         self.failure: Failure | None = None  # The first that stops the batch.
         self._core, self._driver, self._plan = core, driver, plan
         self._context = context
@@ -90,6 +91,7 @@ class BatchTasks:
         self._last_run: _Run | None = None
         self._early: dict[int, Results] = {}  # Results that wait for earlier ones, by position.
         self._next_position = 0
+        self._top_up_at = 0  # More is sent once no more than this many tasks are in flight.
         self._no_more_items = self._is_stopped = self._dispatch_is_due = False
         self._last_wanted = NEVER  # Items after this position are not sent.
         self._refusal: Callable[[], BaseException] | None = None
@@ -206,6 +208,8 @@ class BatchTasks:
     def _send_waiting(self) -> None:
         plan, sizes, runs, running = self._plan, self.sizes, self._runs, self.running
         window, size = sizes.window(), self._size()
+        # Tiny tasks are topped up in bursts, which lets them share writes.
+        self._top_up_at = max(sizes.lanes, window * 3 // 4)
         most_unread = self._most_unread(window, size) if plan.is_lazy else NEVER
         while runs and (run := runs[0]).start < self._last_wanted:
             sent = run.start if plan.ordered else self.added - self.waiting
@@ -242,7 +246,8 @@ class BatchTasks:
 
     def _send_fixed(self, run: _Run, count: int) -> None:
         chunk, plan = Chunk(kind=wire.CHUNK), self._plan
-        chunk.args = run.items[run.offset : run.offset + count], plan.form, plan.return_exceptions
+        items = [*run.items[run.offset : run.offset + count]]  # A short range is slow to pickle.
+        chunk.args = items, plan.form, plan.return_exceptions
         # Chunks have a run-time estimate of their own, apart from single calls of the function.
         self._submit(chunk, run, count, f"{plan.model.name} x{plan.chunksize}")
 
@@ -391,9 +396,10 @@ class BatchTasks:
             self.sizes.task_ended(chunk.duration, chunk.outcome == "ok", was_large)
             self._pass_on(chunk.start, chunk.results())
         chunk.value = None
+        self.failed_to_send |= chunk.worker is None
         if chunk.worker is None and self._runs:
             self._dispatch_next_turn()
-        else:
+        elif len(self.running) <= self._top_up_at or isinstance(chunk, AutomaticChunk):
             self.dispatch()
         self._on_results()
 

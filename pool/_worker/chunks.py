@@ -51,6 +51,7 @@ MARSHAL_VERSION = 2  # The fastest, since it does not look for repeated objects.
 
 TIME_SLICE = 0.01  # After this long, an automatic chunk is stopped at the end of an item.
 MAX_BYTES = 256 << 10  # The most that an automatic chunk's items, or its results, should take.
+_LONG_TIMEOUT = 5.0
 NUMBERS = frozenset({type(None), bool, int, float})
 
 
@@ -96,8 +97,10 @@ def run_automatic(runner: Runner, task: RunningTask, fn: Callable[..., Any], chu
     elif saves_results:
         journal.view.obj.seek(RECORDS_START)
         write = journal.view.obj.write
-    # Reading the clock doubles the cost of an item, so the pool does it instead where it can.
-    is_timed = timeout < NEVER or journal is None
+    # Reading the clock doubles the cost of an item, so the pool does it instead where it can. A
+    # long timeout is then counted from the stop, which comes just after the slow item has begun.
+    is_timed = journal is None or timeout < (NEVER if saves_results else _LONG_TIMEOUT)
+    counts_from_stop = not is_timed and timeout < NEVER
     # An item that passes its timeout also passes `until`, and so is never recorded as finished.
     began = now = monotonic()
     until, paused = began + min(TIME_SLICE, timeout / 2), began - clock.now()
@@ -107,7 +110,11 @@ def run_automatic(runner: Runner, task: RunningTask, fn: Callable[..., Any], chu
     quick_type = None  # Results of this type need no more than to be appended.
 
     def stop() -> int:
+        nonlocal counts_from_stop
         memory[STOP] = 1
+        if counts_from_stop and task.since is not None:
+            task.since = clock.now()
+        counts_from_stop = False
         return finished[0] if saves_results else len(records)
 
     runner.control.on_stop_chunk(task, stop)
@@ -155,9 +162,11 @@ def run_automatic(runner: Runner, task: RunningTask, fn: Callable[..., Any], chu
                 break
         return records, has_pickles, []
     finally:
+        if counts_from_stop:
+            stop()
         if process.is_worker:  # In a fork, another thread may have left the lock held.
             runner.control.on_stop_chunk(task, None)
-        if is_timed and task.since is not None:
+        if (is_timed or timeout < NEVER) and task.since is not None:
             # Report the run time of all the items, as far as that cannot look like a timeout.
             room = max(timeout - clock.run_time(task), 0) / 2
             task.since = max(began - paused, task.since - room)

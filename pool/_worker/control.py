@@ -107,6 +107,8 @@ class Control:
                 if len(self._early) > self._max_early:
                     del self._early[next(iter(self._early))]
             if kind == wire.PROBE:
+                if stop := self._chunks.get(task_id):
+                    stop()  # The time of a chunk that goes on to more items would mean nothing.
                 elapsed = clock.run_time(task) if task else wire.OFF_CLOCK
                 stack = stacks_of([task]).get(task_id, []) if task else []
                 self._channel.send(wire.STATUS, task_id, dumps(stack, 5), run_time=elapsed)

@@ -1,16 +1,18 @@
 """With no `chunksize`, a batch gives what it gives with `chunksize=1`, in fewer tasks."""
 
+import asyncio
 import concurrent.futures
 import functools
 import itertools
 import random
 import threading
+import time
 from collections import Counter
 
 import anyio
 import pytest
 
-from glasspool import Executor, PoolClosedError, PoolError
+from glasspool import Executor, PoolClosedError, PoolError, TaskTimeoutError
 from support import chunk_tasks as tasks
 from support.batch_tasks import Unloadable, double
 from support.blocking import wait_until
@@ -196,6 +198,27 @@ async def test_leaving_an_imap_at_any_point_runs_nothing_twice(make_pool, log, s
 async def test_the_timeout_is_for_one_item(make_pool):
     items = [0] * 300 + [0.1] * 7
     assert await make_pool().map(tasks.nap, items, timeout=TIMEOUT) == items
+
+
+@one_loop
+@pytest.mark.local_only
+async def test_a_long_timeout_is_also_for_one_item(make_pool):
+    """A timeout counts as long from 5 s, so this lowers that mark in the worker."""
+    lower = "import glasspool._worker.chunks as chunks; chunks._LONG_TIMEOUT = 0"
+    pool = make_pool(initializer=exec, initargs=(lower, {}), timeout=TIMEOUT, kill_timeout=0)
+    items = [0] * 300 + [0.1] * 7
+    assert await pool.map(tasks.nap, items) == items
+
+    def block_the_loop(count):
+        if not blocked and count > 100:
+            blocked.append(asyncio.get_running_loop().call_later(0.002, time.sleep, 1))
+
+    blocked, items = [], [0] * 1000 + [0.1] * 7
+    assert await pool.map(tasks.nap, items, progress=block_the_loop) == items
+    with pytest.raises(TaskTimeoutError) as raised:
+        await pool.map(tasks.nap, [0] * 300 + [600])
+    assert raised.value.timeout == TIMEOUT
+    assert "in nap" in raised.value.stack
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])
