@@ -183,7 +183,10 @@ class Pool(PoolBase):
         try:
             if call.delivered:
                 await driver.checkpoint()
-            else:
+            elif driver.is_worth_spinning_for(call):
+                await driver.loop.checkpoint()  # Other tasks get a turn while the worker runs it.
+                driver.spin_for(call)
+            if not call.delivered:
                 call.waiter = driver.loop.waiter()
                 await call.waiter
         except BaseException:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from time import monotonic
 from typing import Any
 
@@ -18,8 +19,10 @@ import anyio.lowlevel
 from .. import events
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
+from .._platform.spinning import SPIN_TIME, Spinner
 from .._scheduling import messages
 from .._scheduling.records import Outbox, Task
+from .._scheduling.states import RUNNING
 from .._stats import PoolState
 from .._timing import NEVER
 from .._transport import wire
@@ -48,6 +51,7 @@ class Driver:
             workers.stacks,
         )
         self._settling = self._turn_due = self._check_due = False
+        self._spinner = Spinner()
         self._timer_at = NEVER
         self._cancel_timer: Callback = nothing
         self._cancel_check: Callback = nothing
@@ -130,6 +134,18 @@ class Driver:
             self.settle()
         elif not self._turn_due:
             self._settle_next_turn()
+
+    def is_worth_spinning_for(self, call: Call) -> bool:
+        return self._is_alone_and_tiny(call) and self._spinner.is_due()
+
+    def spin_for(self, call: Call) -> None:
+        """Read the result as soon as it is written, in an empty context as a callback would."""
+        if self._is_alone_and_tiny(call) and call.slot is not None:
+            Context().run(self._spinner.spin, self.connections[call.slot].link.poll)
+
+    def _is_alone_and_tiny(self, call: Call) -> bool:
+        is_alone = len(self.scheduler.unfinished) == 1
+        return is_alone and call.phase is RUNNING and call.expected_time < SPIN_TIME / 2
 
     async def checkpoint(self) -> None:
         """For a call that ended at once. A loop that retries refusals must not starve others."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from _thread import RLock
+from select import POLLIN, poll
 
+from .._platform.spinning import Spinner
 from .._transport import fd_passing
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.endpoint import IN_BODY, Endpoint
@@ -15,24 +17,27 @@ from .._transport.wire import TICKET, Decoder, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from .._transport.codec import Payload
     from .._transport.shared_buffer import Descriptor
     from .._transport.wire import Frame
 
 
-def read_frames(fd: int) -> Iterator[Frame]:
+def read_frames(fd: int, before_read: Callable[[], None] | None = None) -> Iterator[Frame]:
     """Ends when the parent is gone."""
     decoder = Decoder()
     while data := os.read(fd, 65536):
         yield from decoder.feed(data)
+        if before_read:
+            before_read()
 
 
 class Channel:
     def __init__(self, fds: list[int]) -> None:
         self.endpoint = Endpoint(self, Segments(count=2), ArrayBuffers(count=0))
         self.fds = fds
+        self.may_spin = False  # Not while tasks run on other threads, which need the GIL.
         self.tasks, self._results, self._tickets, self.control, self._files, self.dump = fds[:6]
         self._lock = RLock()
         self._receiver: Receiver | None = None
@@ -40,6 +45,16 @@ class Channel:
         self._ticket: tuple[int, float] | None = None
         for fd in fds:
             os.set_inheritable(fd, False)
+
+    def task_frames(self) -> Iterator[Frame]:
+        spinner, poller = Spinner(), poll()
+        poller.register(self.tasks, POLLIN)
+
+        def spin() -> None:
+            if self.may_spin and spinner.is_due():
+                spinner.spin(lambda: poller.poll(0))
+
+        return read_frames(self.tasks, spin)
 
     def claim(self, task_id: int) -> float | None:
         """Return the task's start deadline, or None if the parent took the task back.

@@ -12,7 +12,7 @@ from .._scripts.store import store
 from .._transport import wire
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.codec import dumps, loads
-from .channel import Channel, read_frames
+from .channel import Channel
 from .control import Control
 from .ending import Ending, exit_process
 from .imports import ImportWatch, share_imports_between_threads
@@ -83,6 +83,7 @@ class Worker:
 
             threads = Threads(runner.run)
             run = threads.run
+        channel.may_spin = threads is None
         for kind, route, task_id, _, _, _, _, body in frames:
             if kind <= wire.STREAM:
                 payload = channel.endpoint.receive(body, route) if route else body
@@ -129,7 +130,7 @@ def main() -> NoReturn:
 def run(fds: list[int]) -> NoReturn:
     channel = Channel(fds)
     attach(channel.dump, channel.disconnect)
-    frames = read_frames(channel.tasks)
+    frames = channel.task_frames()
     try:
         worker = Worker(channel, loads(next(frames)[-1]))
         worker.start()

@@ -11,8 +11,9 @@ from prometheus_client import Histogram
 from ... import events
 from ...hooks import Hook, PoolView
 from .._shared import MAX_TASK_NAMES, OTHER, Shared
-from .families import Families, lock
+from .families import Families, lock, shared_folder
 
+_MAX_UNCOUNTED = 128
 _STATES = ("starting", "idle", "busy", "restarting", "dead")
 _FAILURES = ("error", "timeout", "crash", "rejected")
 _SIGNALS = ("SIGKILL", "SIGSEGV", "SIGABRT", "other")
@@ -51,7 +52,9 @@ class Metrics(Hook):
 
     def __init__(self, families: Families, shared: Shared) -> None:
         self._families, self._shared, self._spans = families, shared, shared.spans
-        self._successes: list[events.TaskFinished] = []  # Not counted until `flush`.
+        self._successes: list[events.TaskFinished] = []  # Not counted yet.
+        # A scrape counts them first, unless it is another process that answers it.
+        self._count_at = 1 if shared_folder() else _MAX_UNCOUNTED
         self._durations: dict[str, _BulkHistogram] = {}
 
     def attached(self, pool: PoolView) -> None:
@@ -107,7 +110,11 @@ class Metrics(Hook):
             self._count_one(event)
 
     def flush(self) -> None:
-        """Count the successes of a burst together, since each update of a metric takes a lock."""
+        if len(self._successes) >= self._count_at:
+            self._count_successes()
+
+    def _count_successes(self) -> None:
+        """Count many together, since each update of a metric takes a lock."""
         if not self._successes:
             return
         with lock:
@@ -180,7 +187,7 @@ class Metrics(Hook):
         with lock:
             if self not in families.hooks:
                 return
-            self.flush()
+            self._count_successes()
             counted, self._counted = self._counted, self._running_totals()
             added = {kind: total - counted[kind] for kind, total in self._counted.items()}
             families.listener_errors.labels(name).inc(added.pop("errors"))
