@@ -22,6 +22,7 @@ from .._scripts.script import Script, find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
 from .._scripts.variables import Copies, Variables
 from .._transport.codec import INLINE_LIMIT, Packer, dumps
+from .._transport.shortcuts import LONG_TEXT, quicker_text
 from .call import Call
 from .config import Config
 
@@ -174,7 +175,11 @@ class Packing:
         referred_to = self._entries.referred_to.entries
         try:
             target = self._target(call.fn)
-            packed = self._packer.pack((call.args, call.context, target))
+            for arg in (args := call.args):
+                if type(arg) is str and len(arg) >= LONG_TEXT:
+                    args = tuple(map(quicker_text, args))
+                    break
+            packed = self._packer.pack((args, call.context, target))
             if referred_to:
                 call.needs = self._needs(call.globals, list(dict.fromkeys(referred_to)))
             call.packed = packed

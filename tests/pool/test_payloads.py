@@ -225,3 +225,9 @@ async def test_a_result_of_many_objects_is_unpickled_off_the_loop(make_pool):
         thread, items = await pool.run(result, True)
         assert thread != threading.get_ident()
         assert items == result(True)[1]
+
+
+@one_loop
+async def test_long_text_that_is_not_ascii_crosses_among_other_arguments(make_pool):
+    args = 1, "\ufeffлиса " * 10_000, "fox " * 10_000, ["é" * 20_000]
+    assert await make_pool().run(lambda *args: args, *args) == args
