@@ -5,6 +5,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api.executor import Executor
+    from ._api.future import TaskFuture
     from ._api.pool import Pool
     from ._errors import (
         NoPoolError,
@@ -15,14 +16,23 @@ if TYPE_CHECKING:
         RejectedError,
         RemoteError,
         SerializationError,
+        TaskAbortedError,
         TaskCancelled,
         TaskTimeoutError,
         UnknownTaskError,
         WorkerCrashError,
     )
-    from ._in_worker import cancelled, check_cancelled, is_worker, register, worker_state
+    from ._in_worker import (
+        cancelled,
+        check_cancelled,
+        is_worker,
+        register,
+        report_progress,
+        worker_state,
+    )
+    from ._info import TaskInfo, WorkerInfo, task_info, worker_info
     from ._labels import labels
-    from ._stats import PoolStats, TaskStats, WorkerStats
+    from ._stats import PoolStats, Progress, TaskStats, WorkerStats
     from ._transport.shared_buffer import SharedBuffer, move
 else:
     from ._lazy import lazy_exports
@@ -32,14 +42,17 @@ else:
         {
             "_errors": "NoPoolError PoolClosedError PoolError QueueFullError QueueWaitError "
             "RejectedError RemoteError SerializationError TaskCancelled TaskTimeoutError "
-            "UnknownTaskError WorkerCrashError",
+            "TaskAbortedError UnknownTaskError WorkerCrashError",
             "_api.executor": "Executor",
+            "_api.future": "TaskFuture",
             "_api.pool": "Pool",
             "events": "events",
             "hooks": "hooks",
-            "_in_worker": "cancelled check_cancelled is_worker register worker_state",
+            "_in_worker": "cancelled check_cancelled is_worker register report_progress "
+            "worker_state",
+            "_info": "TaskInfo WorkerInfo task_info worker_info",
             "_labels": "labels",
-            "_stats": "PoolStats TaskStats WorkerStats",
+            "_stats": "PoolStats Progress TaskStats WorkerStats",
             "_transport.shared_buffer": "SharedBuffer move",
         },
     )
@@ -51,17 +64,22 @@ __all__ = [
     "PoolClosedError",
     "PoolError",
     "PoolStats",
+    "Progress",
     "QueueFullError",
     "QueueWaitError",
     "RejectedError",
     "RemoteError",
     "SerializationError",
     "SharedBuffer",
+    "TaskAbortedError",
     "TaskCancelled",
+    "TaskFuture",
+    "TaskInfo",
     "TaskStats",
     "TaskTimeoutError",
     "UnknownTaskError",
     "WorkerCrashError",
+    "WorkerInfo",
     "WorkerStats",
     "cancelled",
     "check_cancelled",
@@ -69,5 +87,8 @@ __all__ = [
     "labels",
     "move",
     "register",
+    "report_progress",
+    "task_info",
+    "worker_info",
     "worker_state",
 ]

@@ -109,6 +109,11 @@ class WorkerCrashError(_StackError):
 
 
 @public
+class TaskAbortedError(PoolError):
+    """`abort` stopped the task. If it had started, it may have done part of its work."""
+
+
+@public
 class UnknownTaskError(PoolError):
     """No task is registered as `name`. `known` holds the names that are."""
 

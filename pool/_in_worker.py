@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from _thread import get_ident
 from contextvars import ContextVar
+from time import monotonic
 
 from ._errors import TaskCancelled
 
@@ -23,6 +24,11 @@ class RunningTask:
     coroutine: Any = None
     credit = 0.0  # How much of a stream's window its reader has freed, in all.
     wake: Callable[[], object] | None = None  # Called when it is cancelled or given credit.
+    target: Any = None  # Its callable or registered name, while it runs.
+    context: Any = None  # Its labels, and what hooks sent with it.
+    progress: tuple[float, float | None] | None = None  # The latest `done` and `total`.
+    sent_progress: tuple[float, float | None] | None = None
+    progress_due = 0.0  # When its progress may next be sent.
 
     def __init__(self, task_id: int = 0, since: float | None = None) -> None:
         self.id = task_id
@@ -35,6 +41,9 @@ class RunningTask:
 class _Process:
     is_worker = False
     state: Any = None
+    slot: tuple[int, str] | None = None  # Its index, and the name of the pool.
+    parent_main = "__main__"  # What the parent calls its script's module.
+    progress_sender: Any = None
     # With concurrency 1 the task is kept here, so that threads which it starts see it too.
     only_task: RunningTask | None = None
 
@@ -103,6 +112,32 @@ def check_cancelled() -> None:
     """Raise `TaskCancelled` if `cancelled()` is true."""
     if cancelled():
         raise TaskCancelled
+
+
+def report_progress(done: float, total: float | None = None) -> None:
+    """Say how far this task is. It is cheap enough for an inner loop, and ignored outside a task.
+
+    The pool gets the latest value at most ten times a second, as `task:progress` and in `tasks()`.
+    """
+    if (task := process.only_task or context_task.get()) is None:
+        return
+    if type(done) is not int:
+        done = _plain_number("done", done)
+    if total is not None and type(total) is not int:
+        total = _plain_number("total", total)
+    task.progress = done, total
+    if monotonic() >= task.progress_due:
+        process.progress_sender.send(task)
+
+
+def _plain_number(name: str, value: Any) -> float:
+    """A NumPy number, say, must not make the parent import NumPy."""
+    if not hasattr(value, "__float__") or isinstance(value, str | bytes):
+        raise TypeError(f"report_progress takes a number as {name}, not {type(value).__name__}")
+    number = float(value)
+    if number - number != 0:
+        raise ValueError(f"report_progress takes a finite number as {name}, not {number}")
+    return int(number) if number.is_integer() and not isinstance(value, float) else number
 
 
 def worker_state() -> Any:

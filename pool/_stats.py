@@ -1,5 +1,6 @@
 """Snapshots of a pool."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,18 +12,42 @@ WorkerState = Literal["starting", "idle", "busy", "restarting", "stopping", "dea
 
 @public
 @dataclass(frozen=True)
-class TaskStats:
-    """A task that a worker is running.
+class Progress:
+    """What a task last passed to `report_progress`.
 
     Attributes:
-        id: The `task_id` of its events.
+        done: How much of its work it has done.
+        total: How much work it has in all, or None if it did not say.
+    """
+
+    done: float
+    total: float | None
+
+
+@public
+@dataclass(frozen=True)
+class TaskStats:
+    """A task that is waiting or running.
+
+    Attributes:
+        id: The `task_id` of its events, which `abort` takes.
         name: Its registered or qualified name.
-        running_for: Seconds since it started.
+        labels: Its labels, from `glasspool.labels`.
+        state: `queued` or `running`.
+        age: Seconds since it was submitted.
+        running_for: Seconds for which a worker has been running it, or 0 if none is.
+        worker: The index of its worker's slot, or None while it is queued.
+        progress: What it last reported, or None if it has reported nothing.
     """
 
     id: int
     name: str
+    labels: Mapping[str, str]
+    state: Literal["queued", "running"]
+    age: float
     running_for: float
+    worker: int | None
+    progress: Progress | None
 
 
 @public

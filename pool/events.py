@@ -253,6 +253,28 @@ class TaskStarted(Event):
 
 
 @dataclass(frozen=True)
+class TaskProgress(Event):
+    """A task called `report_progress`. Its latest value is published at most ten times a second.
+
+    Attributes:
+        task: The task's registered or qualified name.
+        task_id: The task's number, unique in this process.
+        worker: The slot's index, which is `size` or more for a temporary worker.
+        done: How much of its work the task has done.
+        total: How much work it has in all, or None if it did not say.
+        labels: The task's labels, from `glasspool.labels`.
+    """
+
+    name = "task:progress"
+    task: str
+    task_id: int
+    worker: int
+    done: float
+    total: float | None
+    labels: Mapping[str, str] = NO_LABELS
+
+
+@dataclass(frozen=True)
 class TaskFinished(Event):
     """A submission ended, in any way.
 

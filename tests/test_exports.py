@@ -22,7 +22,8 @@ PUBLIC = {
     *("PoolError", "RejectedError", "QueueFullError", "QueueWaitError", "TaskTimeoutError"),
     *("WorkerCrashError", "UnknownTaskError", "SerializationError", "RemoteError"),
     *("PoolClosedError", "NoPoolError"),
-    *("labels",),
+    *("labels", "TaskAbortedError", "TaskFuture", "report_progress", "Progress"),
+    *("task_info", "worker_info", "TaskInfo", "WorkerInfo"),
 }
 
 

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar, overload
 
 from .. import events as e
+from .._arguments import whole
 from .._engine.bus import check_name
 from .._engine.core import Core
+from .._engine.task_list import abort_task, list_tasks
 from .._engine.view import View, full_stats
-from .._stats import PoolStats
+from .._stats import PoolStats, TaskStats
 from ..hooks import Hook
 
 E = TypeVar("E", bound=e.Event)
@@ -35,6 +37,18 @@ class PoolBase:
     def stats(self) -> PoolStats:
         """A snapshot of the pool's state, counts and workers. It is safe from any thread."""
         return full_stats(self._core)
+
+    def tasks(self) -> list[TaskStats]:
+        """A snapshot of the waiting and running tasks, oldest first. It is safe from any thread."""
+        return list_tasks(self._core.driver)
+
+    def abort(self, task_id: int) -> bool:
+        """Stop a task as a cancel does, and raise `TaskAbortedError` in its caller.
+
+        Returns false if this pool has no such task, or it has ended. It is safe from any thread.
+        From another thread than the pool's, a task that is just finishing may keep its result.
+        """
+        return abort_task(self._core.driver, whole("task_id", task_id))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} of {self.size}, {self.stats().state}>"
@@ -99,6 +113,12 @@ class PoolBase:
     @overload
     def on(
         self, name: Literal["task:started"], listener: Listener[e.TaskStarted]
+    ) -> Unsubscribe: ...
+    @overload
+    def on(self, name: Literal["task:progress"]) -> Decorator[e.TaskProgress]: ...
+    @overload
+    def on(
+        self, name: Literal["task:progress"], listener: Listener[e.TaskProgress]
     ) -> Unsubscribe: ...
     @overload
     def on(self, name: Literal["task:finished"]) -> Decorator[e.TaskFinished]: ...

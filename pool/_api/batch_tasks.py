@@ -443,7 +443,7 @@ class BatchTasks:
 
     def _failure_of(self, chunk: AutomaticChunk, finished: int) -> Results:
         """What the failure of the chunk's task means for the items that have no record."""
-        left, was_cancelled = len(chunk.items) - finished, chunk.outcome == "cancelled"
+        left, was_cancelled = len(chunk.items) - finished, chunk.was_cancelled()
         if chunk.outcome == "error" and not chunk.has_begun():
             # No item is to blame. In a task of its own, each gets the outcome that it deserves.
             self._may_chunk = False

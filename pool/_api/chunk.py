@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._engine.call import Call
-from .._errors import SerializationError
+from .._errors import SerializationError, TaskAbortedError
 from .._transport import wire
 from .._transport.codec import ReceivedPayload, loads
 from .._transport.shared_buffer import SharedBuffer
@@ -38,9 +38,13 @@ class Chunk(Call):
     def deliver(self) -> None:
         self.on_end(self)
 
+    def was_cancelled(self) -> bool:
+        """An abort does not count: it fails one task of the batch, as a timeout does."""
+        return self.outcome == "cancelled" and not isinstance(self.value, TaskAbortedError)
+
     def results(self) -> Results:
         if self.outcome != "ok":
-            return Failure(self.value, self.count, self.outcome == "cancelled")
+            return Failure(self.value, self.count, self.was_cancelled())
         if self.kind != wire.CHUNK:
             return [self.value]
         values: list[Any] = self.value[0]

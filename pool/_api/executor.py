@@ -8,24 +8,25 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from time import monotonic
 from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from .._arguments import DEFAULT, Timeout, whole
 from .._engine.call import Call
 from .._engine.packing import Caller
+from .._engine.task_list import list_tasks
 from .._errors import PoolError, WorkerCrashError
 from .._in_worker import refuse_while_loading
 from .._lazy import public
 from .._scheduling import messages
+from .._stats import TaskStats
 from .._transport import wire
 from .._worker.chunks import ARGUMENT, ARGUMENTS
 from .base import PoolBase
 from .batch_tasks import Plan
 from .executor_errors import ShutDownError, as_standard_error
 from .executor_map import ExecutorMap
-from .future import FutureCall
+from .future import FutureCall, TaskFuture
 from .loop_thread import LoopThread
 from .options import PoolOptions
 from .pool import Pool
@@ -122,24 +123,25 @@ class Executor(PoolBase, concurrent.futures.Executor):
     def _call(self, fn: Any, args: Any, timeout: Timeout = DEFAULT) -> FutureCall:
         return self._core.prepare(_Call(self._start()), fn, args, timeout)
 
-    def _submit(self, call: FutureCall) -> Future[Any]:
+    def _submit(self, call: FutureCall) -> TaskFuture[Any]:
         thread = call.future._thread
         with thread.accepting:
             if thread.stopped:
                 raise self._shut_down_error()
             self._core.identify(call)
+            call.future.task_id = call.id
             thread.post(call)
         return call.future
 
     @overload
     def submit(
         self, fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Future[T]: ...
+    ) -> TaskFuture[T]: ...
     @overload
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> TaskFuture[T]: ...
     @overload
-    def submit(self, fn: str, /, *args: Any, **kwargs: Any) -> Future[Any]: ...
-    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+    def submit(self, fn: str, /, *args: Any, **kwargs: Any) -> TaskFuture[Any]: ...
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> TaskFuture[Any]:
         """Submit a callable or a registered name. The future raises any error, even a refusal."""
         call = self._call(fn, args)
         if kwargs:
@@ -225,6 +227,24 @@ class Executor(PoolBase, concurrent.futures.Executor):
         )
         batch = ExecutorMap(self._core, self._start(), plan, self._shut_down_error)
         return batch.start(iterables, buffersize, deadline)
+
+    def _own_thread(self) -> LoopThread | None:
+        """The loop thread, if it has been started in this process."""
+        thread = self._thread
+        return thread if thread is not None and thread.pid == os.getpid() else None
+
+    def tasks(self) -> list[TaskStats]:
+        """A snapshot of the waiting and running tasks, oldest first."""
+        thread = self._own_thread()
+        return list_tasks(self._core.driver, thread.arriving()) if thread else []
+
+    def abort(self, task_id: int) -> bool:
+        """Stop a task, even if it is running. Its future raises `TaskAbortedError`.
+
+        Returns false if this executor has no such task, or it has ended.
+        """
+        task_id, thread = whole("task_id", task_id), self._own_thread()
+        return thread is not None and thread.abort(task_id)
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import threading
 from concurrent.futures import CancelledError, Future
-from typing import Any
+from typing import Any, TypeVar
 
-from .loop_thread import LoopThread, PostedCall
+from .._lazy import public
+from .loop_thread import ANSWER_WAIT, LoopThread, PostedCall
 
-# `cancel` gives up after this long, since a callback may be waiting for its caller's lock.
-_WITHDRAW_WAIT = 1.0
+T = TypeVar("T")
 
 _log = logging.getLogger("glasspool")
 
@@ -20,7 +20,7 @@ class FutureCall(PostedCall):
 
     def __init__(self, thread: LoopThread) -> None:
         super().__init__()
-        self.future = CallFuture(self, thread)
+        self.future: TaskFuture[Any] = TaskFuture(self, thread)
 
     def may_start(self) -> bool:
         with self.future._condition:
@@ -45,11 +45,17 @@ class FutureCall(PostedCall):
             future._call = None
 
 
-class CallFuture(Future[Any]):
-    """Can be cancelled for as long as its task has not started, even if it was handed ahead.
+@public
+class TaskFuture(Future[T]):
+    """The `concurrent.futures.Future` that `Executor.submit` returns.
 
-    Whether it is running is read from the task, which spares each task an event and a lock.
+    `cancel()` works until the task starts. To stop a running task, use `Executor.abort`.
+
+    Attributes:
+        task_id: The task's number, as in events and `tasks()`.
     """
+
+    task_id: int
 
     def __init__(self, call: FutureCall, thread: LoopThread) -> None:
         super().__init__()
@@ -57,11 +63,12 @@ class CallFuture(Future[Any]):
         self._thread = thread
 
     def running(self) -> bool:
+        # Read from the task, which spares each task an event and a lock.
         call = self._call
         started = call is not None and call.worker is not None and not call.withdrawn
         return started and not self.done()
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self, timeout: float | None = None) -> T:
         self._refuse_to_deadlock(timeout)
         try:
             return super().result(timeout)
@@ -106,5 +113,5 @@ class CallFuture(Future[Any]):
                 answered.set()
 
         self._thread.post(withdraw)
-        if not (answered.wait(_WITHDRAW_WAIT) or undecided.acquire(blocking=False)):
+        if not (answered.wait(ANSWER_WAIT) or undecided.acquire(blocking=False)):
             answered.wait()

@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from contextvars import Context
 
 from .._engine.call import Call
+from .._engine.task_list import abort_task, unfinished
 from .._loops.inbox import Inbox
 from .._loops.loop import Callback
 from .._platform import greenlets
@@ -21,6 +22,8 @@ from .pool import Pool
 
 # Taken from the inbox at a time, so that workers are served while a large batch is submitted.
 _MAX_PER_TURN = 256
+# The longest wait for the loop to answer, since a callback may be waiting for its caller's lock.
+ANSWER_WAIT = 1.0
 
 _running: set[LoopThread] = set()
 
@@ -150,6 +153,28 @@ class LoopThread:
         """Cancel the task even if it is running."""
         self.post(lambda: self.driver.cancel_calls(call))
 
+    def arriving(self) -> list[Call]:
+        """The calls that have been posted, and that the scheduler may not have yet."""
+        while True:
+            with contextlib.suppress(RuntimeError):  # With no GIL, it can change during the copy.
+                posted = list(self._inbox)
+                return [call for call in posted if isinstance(call, Call)]
+
+    def abort(self, task_id: int) -> bool:
+        is_arriving = any(call.id == task_id for call in self.arriving())
+        driver = self._pool._core.driver
+        if task_id in unfinished(driver):
+            if self.is_current():
+                return abort_task(driver, task_id)
+        elif not is_arriving:
+            return False
+        answer: Future[bool] = Future()
+        self.post(lambda: answer.set_result(abort_task(self.driver, task_id)))
+        try:
+            return answer.result(0 if self.is_current() else ANSWER_WAIT)
+        except TimeoutError:
+            return True  # The loop will get to it.
+
     # On the loop
 
     def withdraw(self, calls: Sequence[Call] | None) -> None:
@@ -164,11 +189,14 @@ class LoopThread:
         inbox, submit = self._inbox, self.driver.submit
         count = min(len(inbox), _MAX_PER_TURN)
         for _ in range(count):
-            work = inbox.popleft()
-            if isinstance(work, Call):
-                submit(work, count > 1)
-            else:
-                work()
+            work = inbox[0]
+            try:
+                if isinstance(work, Call):
+                    submit(work, count > 1)
+                else:
+                    work()
+            finally:
+                inbox.popleft()  # Only now, so that a call is always here or with the scheduler.
         if inbox:
             inbox.wake()
 

@@ -321,6 +321,9 @@ class Connection:
             if task := tasks.get(task_id):
                 stack = format_stack(loads(body)) if body else None
                 self._scheduler.status(slot, task, duration, stack or None, now)
+        elif kind == wire.PROGRESS:
+            if task := tasks.get(task_id):
+                self._scheduler.progress(slot, task, *loads(body))
         elif kind == wire.RECORD:
             task = tasks.get(task_id)
             owner.record(task.name if task else None, task_id, body)

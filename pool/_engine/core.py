@@ -17,6 +17,7 @@ from .._loops.current import current_loop
 from .._platform.greenlets import refuse_eventlet
 from .._scheduling import messages
 from .._stats import PoolStats
+from .._task_names import task_name
 from .bus import FLUSH_GRACE
 from .call import Call
 from .config import Config
@@ -24,7 +25,6 @@ from .driver import Driver
 from .inspect import snapshot
 from .packing import globals_of
 from .parts import Parts
-from .task_names import task_name
 
 C = TypeVar("C", bound=Call)
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._loops.loop import Loop, Waiter, wait, wake
 from .._pickling.stacks import Location, format_stack
-from .._scheduling.records import Slot, Totals
+from .._scheduling.records import Slot, Task, Totals
 from .._scheduling.scheduler import Scheduler
-from .._scheduling.states import AHEAD, State
-from .._stats import PoolState, PoolStats, TaskStats, WorkerState, WorkerStats
+from .._scheduling.states import AHEAD, NEW, QUEUED, State
+from .._stats import PoolState, PoolStats, Progress, TaskStats, WorkerState, WorkerStats
 from .._transport import wire
 
 if TYPE_CHECKING:
@@ -65,13 +65,24 @@ def _worker(slot: Slot, closed: bool, now: float) -> WorkerStats | None:
         state = "starting"
     elif closed or slot.ending == "idle":
         state = "stopping"
-    running = tuple(
-        TaskStats(task.id, task.name, max(now - started, 0))
-        for task in tasks
-        if (started := task.started) is not None
-    )
+    running = tuple(task_stats(task, now) for task in tasks if task.started is not None)
     name, seconds = (running[0].name, running[0].running_for) if running else (None, None)
     return WorkerStats(slot.index, slot.pid, state, name, seconds, slot.node, running)
+
+
+def task_stats(task: Task, now: float) -> TaskStats:
+    is_queued = task.phase in (NEW, QUEUED, AHEAD)
+    started, progress = task.started, task.progress
+    return TaskStats(
+        id=task.id,
+        name=task.name,
+        labels=task.labels,
+        state="queued" if is_queued else "running",
+        age=max(now - (task.submitted or now), 0.0),
+        running_for=0.0 if started is None else max(now - started, 0.0),
+        worker=None if is_queued else task.worker,
+        progress=progress and Progress(*progress),
+    )
 
 
 class StackRequests:

@@ -56,6 +56,8 @@ class Workers:
         can = config.launcher.capabilities
         start = {
             "to_load": to_load,
+            "slot": (slot.index, config.rules.name),
+            "parent_main": getattr(sys.modules.get("__main__"), "__name__", "__main__"),
             "concurrency": config.rules.concurrency,
             "memory_is_limited": config.spec.memory_limit is not None,
             "argv": [str(arg) for arg in sys.argv] if can.shares_files else [""],

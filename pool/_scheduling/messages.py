@@ -10,6 +10,7 @@ from .._errors import (
     QueueFullError,
     QueueWaitError,
     RejectedError,
+    TaskAbortedError,
     TaskTimeoutError,
     WorkerCrashError,
     safe_str,
@@ -47,6 +48,10 @@ def timed_out(rules: Rules, task: Task, stack: str | None) -> TaskTimeoutError:
         timeout=limit,
         stack=stack,
     )
+
+
+def aborted(rules: Rules, task: Task) -> TaskAbortedError:
+    return TaskAbortedError(f"{task.name} was aborted, as task {task.id} of pool {rules.name!r}.")
 
 
 def explain(death: Death) -> str:

@@ -56,6 +56,7 @@ class Task(Request):
     start_by: float = NEVER  # The deadline on its ticket.
     deadline: float = NEVER
     deadline_set_at: float = 0.0
+    progress: tuple[float, float | None] | None = None  # The `done` and `total` last reported.
 
     # Only for a task that is overdue, or whose worker is in trouble.
     times_taken_back: int = 0  # After it was counted as started.
@@ -158,6 +159,14 @@ class Outbox:
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
         self.items.append((kind, fields))
+
+    def emit_latest(self, kind: type[Event], /, **fields: Any) -> None:
+        """As `emit`, but replace the task's event of this kind that has not been published yet."""
+        for item in self.items:
+            if type(item) is tuple and item[0] is kind and item[1]["task_id"] == fields["task_id"]:
+                item[1].update(fields)
+                return
+        self.emit(kind, **fields)
 
     def wake(self, at: float) -> None:
         if at < self.wake_at:

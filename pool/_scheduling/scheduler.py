@@ -163,6 +163,19 @@ class Scheduler:
         if self._timeouts.on_answer(task, elapsed, now):
             self._time_out(slot, task, stack, now)
 
+    def progress(self, slot: Slot, task: Task, done: float, total: float | None) -> None:
+        if task.outcome is None:
+            task.progress = done, total
+            self._outbox.emit_latest(
+                events.TaskProgress,
+                task=task.name,
+                task_id=task.id,
+                labels=task.labels,
+                worker=slot.index,
+                done=done,
+                total=total,
+            )
+
     def dumped(self, slot: Slot, stack: str | None, now: float) -> None:
         self.fleet.dumped(slot, stack, now)
         for task in [task for task in slot.tasks.values() if task.phase is SIGNALLED]:
@@ -211,21 +224,31 @@ class Scheduler:
 
     # Stopping tasks
 
-    def withdraw(self, task: Task, now: float) -> bool:
+    def withdraw(self, task: Task, now: float, error: BaseException | None = None) -> bool:
         """Cancel the task only if it has not started."""
         if waiting := self._ahead.recall_to_line(task, now):
-            self.finish(task, "cancelled", None, now)
+            self.finish(task, "cancelled", error, now)
         self._dispatcher.dispatch(now)
         return waiting
 
     def cancel(self, task: Task, now: float, error: BaseException | None = None) -> None:
         """The caller has gone, or with `error`, has found that a running task has failed."""
-        if task.outcome is not None or self.withdraw(task, now):
-            return
+        if task.outcome is None and not self.withdraw(task, now):
+            self._stop(task, "error" if error else "cancelled", error, now)
+
+    def abort(self, task: Task, now: float) -> None:
+        """As `cancel`, but the caller still waits, and is given an error."""
+        error = messages.aborted(self.rules, task)
+        if task.outcome is None and not self.withdraw(task, now, error):
+            self._stop(task, "cancelled", error, now)
+
+    def _stop(
+        self, task: Task, outcome: events.Outcome, error: BaseException | None, now: float
+    ) -> None:
         slot = task.slot
         if slot is not None and task.phase is AHEAD:
             self._dispatcher.start(slot, task, now)
-        self.finish(task, "error" if error else "cancelled", error, now)
+        self.finish(task, outcome, error, now)
         if slot is not None:
             self._ask_to_stop(slot, task, self.rules.kill_on_cancel, now)
 

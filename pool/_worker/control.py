@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .channel import Channel
 
 # A write to the pool takes well under this, unless the pool is not reading.
-_WRITE_TIME = 0.01
+WRITE_TIME = 0.01
 
 
 class Control:
@@ -33,8 +33,8 @@ class Control:
         # The newest requests for tasks that are not running. A request can come before its task.
         self._early: dict[tuple[int, int], None] = {}
         self._max_early = 256 + 2 * concurrency
-        _start_thread(self._serve)
-        _start_thread(lambda: clock.watch(self.tasks))
+        start_helper_thread(self._serve)
+        start_helper_thread(lambda: clock.watch(self.tasks))
 
     def begin(self, task_id: int) -> RunningTask:
         task = RunningTask(task_id, clock.now())
@@ -70,7 +70,7 @@ class Control:
     ) -> None:
         """Send from within a task. Waiting for the pool to read does not count as its run time."""
         send = self._channel.send
-        self.wait_for_pool(lambda: send(kind, task_id, body, credit=cost), _WRITE_TIME)
+        self.wait_for_pool(lambda: send(kind, task_id, body, credit=cost), WRITE_TIME)
 
     def wait_for_pool(self, wait: Callable[[], object], counted: float) -> None:
         """Call `wait`. Only its first `counted` seconds are run time for this thread's tasks."""
@@ -121,7 +121,7 @@ class Control:
                 wake()
 
 
-def _start_thread(target: Callable[[], None]) -> None:
+def start_helper_thread(target: Callable[[], None]) -> None:
     """Start a thread and wait for it. One that has not begun hides the rest from a crash dump."""
     begun = allocate_lock()
     begun.acquire()

@@ -77,6 +77,9 @@ class Loader:
         args, context, target = loads(payload) if isinstance(payload, bytes) else payload.load()
         task.part = "callable"
         fn = self.resolve(target)
+        task.target = target if type(target) is str else fn
+        if context:
+            task.context = context
         if len(sys.modules) != modules:
             self._streams.separate()
         apply_to_this_thread()

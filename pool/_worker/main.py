@@ -19,6 +19,7 @@ from .imports import ImportWatch, share_imports_between_threads
 from .loader import Loader
 from .preload import preloaded
 from .process import adopt_path, attach, current_directory, enter_directory, set_up
+from .progress import ProgressSender
 from .runner import Runner, flush_output
 
 TYPE_CHECKING = False
@@ -34,6 +35,8 @@ class Worker:
         if not config["memory_is_limited"]:  # Memory kept for reuse would count against a limit.
             channel.endpoint.array_buffers = ArrayBuffers(count=2)
         self._control = control = Control(channel, config["concurrency"])
+        process.slot, process.parent_main = config["slot"], config["parent_main"]
+        process.progress_sender = ProgressSender(channel, control)
         self._loader = Loader(control, config["passes_descriptors"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)
         self._finalizer: Iterator[Any] = iter(())

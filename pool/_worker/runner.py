@@ -62,7 +62,7 @@ class Runner:
         try:
             self._execute(task, kind, payload)
         finally:
-            process.only_task = None
+            process.only_task = task.target = None
             del self.control.tasks[task_id]
 
     def _execute(self, task: RunningTask, kind: int, payload: bytes | ReceivedPayload) -> None:
@@ -188,6 +188,8 @@ class Runner:
         return codec.dumps(described, 5)
 
     def _answer(self, task: RunningTask, kind: int, body: bytes | Payload, run_time: float) -> None:
+        if task.progress is not None:
+            process.progress_sender.send(task, is_last=True)
         flush_output()
         cpu = 0.0
         self.last_end = now = monotonic()

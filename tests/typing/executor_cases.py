@@ -1,20 +1,19 @@
 import concurrent.futures
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import Any, assert_type
 
 from task_cases import measure, ocr
 
-from glasspool import Executor
+from glasspool import Executor, TaskFuture
 
 executor = Executor(2, timeout=5)
 standard: concurrent.futures.Executor = executor
 Executor("2")  # type: ignore[arg-type]
 Executor(workers=2)  # type: ignore[call-arg]
 
-assert_type(executor.submit(ocr, b"", dpi=1), Future[str])
-assert_type(executor.submit(measure, ""), Future[int])
-assert_type(executor.submit("ocr", b""), Future[Any])
+assert_type(executor.submit(ocr, b"", dpi=1), TaskFuture[str])
+assert_type(executor.submit(measure, ""), TaskFuture[int])
+assert_type(executor.submit("ocr", b""), TaskFuture[Any])
 executor.submit(ocr, "text")  # type: ignore[call-overload]
 executor.submit(ocr, b"", colour=True)  # type: ignore[arg-type, call-arg]
 executor.submit(ocr, b"").result().decode()  # type: ignore[attr-defined]

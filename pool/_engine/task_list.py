@@ -1,0 +1,35 @@
+"""A pool's unfinished tasks, for any thread: listing them, and aborting one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from time import monotonic
+
+from .._scheduling.records import Task
+from .._stats import TaskStats
+from .driver import Driver
+from .inspect import task_stats
+
+
+def unfinished(driver: Driver | None) -> dict[int, Task]:
+    """The scheduler's own table. Other threads may only copy it or look up an id."""
+    return {} if driver is None or driver.ended or driver.forked else driver.scheduler.unfinished
+
+
+def list_tasks(driver: Driver | None, arriving: Iterable[Task] = ()) -> list[TaskStats]:
+    """`arriving` were on their way to the scheduler just before this call."""
+    tasks = {task.id: task for task in arriving} | unfinished(driver).copy()
+    now = monotonic()
+    return [task_stats(task, now) for _, task in sorted(tasks.items()) if task.outcome is None]
+
+
+def abort_task(driver: Driver | None, task_id: int) -> bool:
+    """Abort the task now, or from another thread as soon as the pool's event loop can."""
+    if driver is None or (task := unfinished(driver).get(task_id)) is None:
+        return False
+    if driver.loop.is_current():
+        driver.scheduler.abort(task, monotonic())
+        driver.settle()
+    else:
+        driver.loop.call_from_thread(lambda: abort_task(driver, task_id))
+    return True
