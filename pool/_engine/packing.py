@@ -175,7 +175,8 @@ class Packing:
         referred_to = self._entries.referred_to.entries
         try:
             target = self._target(call.fn)
-            for arg in (args := call.args):
+            args = call.args  # Or a `Frozen`, for a row of a `map`.
+            for arg in args if type(args) is tuple else ():
                 if type(arg) is str and len(arg) >= LONG_TEXT:
                     args = tuple(map(quicker_text, args))
                     break
