@@ -175,8 +175,7 @@ class Packing:
         referred_to = self._entries.referred_to.entries
         try:
             target = self._target(call.fn)
-            args = call.args  # Or a `Frozen`, for a row of a `map`.
-            for arg in args if type(args) is tuple else ():
+            for arg in (args := call.args):
                 if type(arg) is str and len(arg) >= LONG_TEXT:
                     args = tuple(map(quicker_text, args))
                     break

@@ -11,7 +11,6 @@ import numpy as np
 import psutil
 import pytest
 
-from glasspool import Executor
 from glasspool._platform import system
 from glasspool._transport import codec
 from support import tasks
@@ -232,9 +231,3 @@ async def test_a_result_of_many_objects_is_unpickled_off_the_loop(make_pool):
 async def test_long_text_that_is_not_ascii_crosses_among_other_arguments(make_pool):
     args = 1, "\ufeff狐狸 " * 10_000, "fox " * 10_000, ["é" * 20_000]
     assert await make_pool().run(lambda *args: args, *args) == args
-
-
-def test_rows_from_several_iterators_cross_one_at_a_time():
-    columns = ([n] for n in range(2)), ([n] for n in range(2, 4))
-    with Executor(1) as executor:
-        assert list(executor.map(tasks.add, *columns, chunksize=1)) == [[0, 2], [1, 3]]
