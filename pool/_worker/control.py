@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 # A write to the pool takes well under this, unless the pool is not reading.
 WRITE_TIME = 0.01
+_MAX_EARLY = 256 + 2 * wire.MAX_CONCURRENCY
 
 
 class Control:
-    def __init__(self, channel: Channel, concurrency: int) -> None:
+    def __init__(self, channel: Channel) -> None:
         self.tasks: dict[int, RunningTask] = {}
         # For each running automatic chunk, the function that stops it and counts its results.
         self._chunks: dict[int, Callable[[], int]] = {}
@@ -32,7 +33,6 @@ class Control:
         self._lock = RLock()
         # The newest requests for tasks that are not running. A request can come before its task.
         self._early: dict[tuple[int, int], None] = {}
-        self._max_early = 256 + 2 * concurrency
         start_helper_thread(self._serve)
         start_helper_thread(lambda: clock.watch(self.tasks))
 
@@ -104,7 +104,7 @@ class Control:
             task = self.tasks.get(task_id)
             if task is None and kind != wire.CREDIT:
                 self._early[kind, task_id] = None
-                if len(self._early) > self._max_early:
+                if len(self._early) > _MAX_EARLY:
                     del self._early[next(iter(self._early))]
             if kind == wire.PROBE:
                 if stop := self._chunks.get(task_id):

@@ -29,12 +29,12 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    def __init__(self, channel: Channel, config: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, control: Control, config: dict[str, Any]) -> None:
         self._channel = channel
         self._config = config
         if not config["memory_is_limited"]:  # Memory kept for reuse would count against a limit.
             channel.endpoint.array_buffers = ArrayBuffers(count=2)
-        self._control = control = Control(channel, config["concurrency"])
+        self._control = control
         process.slot, process.parent_main = config["slot"], config["parent_main"]
         process.progress_sender = ProgressSender(channel, control)
         self._loader = Loader(control, config["passes_descriptors"])
@@ -135,7 +135,8 @@ def run(fds: list[int]) -> NoReturn:
     attach(channel.dump, channel.disconnect)
     frames = channel.task_frames()
     try:
-        worker = Worker(channel, loads(next(frames)[-1]))
+        control = Control(channel)  # First, so that a spare has done it by the time it is needed.
+        worker = Worker(channel, control, loads(next(frames)[-1]))
         worker.start()
     except StopIteration:
         pass

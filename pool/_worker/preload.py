@@ -10,7 +10,7 @@ from _thread import _count as count_threads
 from types import ModuleType, SimpleNamespace
 
 from .._in_worker import loading
-from .._pickling.generators import generator_types, module_generators
+from .._pickling.generators import branch, generator_types, module_generators
 from .._platform import system
 from .._platform.import_hooks import spec_with_callbacks
 from .._scripts.settings import apply_settings
@@ -38,8 +38,8 @@ class Preloaded:
         self.directory: bytes | None = None  # The working directory before any import.
         self.module_count = 0
         self.files: list[Any] = []
-        self.generators: list[Any] = []
-        self.random_state: Any = None
+        self._generators: list[Any] = []
+        self._random_state: Any = None
         self._finalizers: list[Any] = []
 
     def load(self, plan: dict[str, Any], announce: Callable[[str], None]) -> None:
@@ -62,10 +62,11 @@ class Preloaded:
         objects, kinds = gc.get_objects(), generator_types()
         found = [obj for obj in objects if issubclass(type(obj), kinds)]
         wrapped = {id(getattr(generator, "_bit_generator", None)) for generator in found}
-        self.generators = [generator for generator in found if id(generator) not in wrapped]
+        # Seeding is slow, and seeding a NumPy generator seeds the bit generator that it wraps.
+        self._generators = [generator for generator in found if id(generator) not in wrapped]
         self.files = buffered_files(objects)
         if generator := module_generators().get("random"):
-            self.random_state = generator.getstate()  # Python seeds it again in a fork.
+            self._random_state = generator.getstate()  # Python seeds it again in a fork.
         # Or every worker would write what is in the buffers.
         save_files(self.files, final=False)
         system.flush_all_output()
@@ -77,8 +78,20 @@ class Preloaded:
             for finalizer in self._finalizers:
                 finalizer.atexit = False
 
-    def enter_worker(self) -> None:
-        """Give a new fork a `__main__` that is not frozen, so that its exit can finalize it."""
+    def separate_streams(self, number: int) -> None:
+        """Give a fork its own random streams, once. The first keeps its seeds, so runs repeat."""
+        while number and self._generators:
+            try:
+                branch(self._generators.pop(), 0, 0, number)
+            except Exception:
+                continue  # A subclass of the program's that cannot be seeded.
+
+    def enter_worker(self, number: int) -> None:
+        """Call in a new fork. `number` counts the forks of all of the program's templates."""
+        if self._random_state is not None:
+            module_generators()["random"].setstate(self._random_state)
+        self.separate_streams(number)
+        # The worker's exit could not finalize a `__main__` that is frozen.
         if "__main__" not in self.names:
             old, new = sys.modules["__main__"], ModuleType("__main__")
             vars(new).update(vars(old))

@@ -22,15 +22,9 @@ class RandomStreams:
         self._times_seeded = 0
         self._modules = set(_own_modules())
         self._accepted: set[bytes] = set()
-        if preloaded.random_state is not None:
-            module_generators()["random"].setstate(preloaded.random_state)
+        preloaded.separate_streams(worker_number)
         for module in seeds:
             after_import(module, lambda loaded: self._follow_parents_seed(loaded.__name__))
-        for generator in preloaded.generators if worker_number else ():
-            try:
-                branch(generator, 0, worker_number)
-            except Exception:
-                continue  # It cannot be seeded, and draws from the system or from another of these.
 
     def _follow_parents_seed(self, module: str) -> None:
         """Derive a seed from the parent's state. A copy of it would draw the parent's numbers."""

@@ -202,7 +202,7 @@ class Template:
         os.setsid()
         processes.kill_group_when_closed(lifeline[0])
         close(lifeline[1])
-        self._become_worker([*fds, lifeline[0]], path)
+        self._become_worker(number, [*fds, lifeline[0]], path)
 
     def send_signal(self, number: int, signal_number: int) -> None:
         if worker := self._workers.get(number):
@@ -225,7 +225,7 @@ class Template:
         with this_process.ForkAsWorker():
             return fork()
 
-    def _become_worker(self, fds: list[int], path: list[str]) -> None:
+    def _become_worker(self, number: int, fds: list[int], path: list[str]) -> None:
         if not self._forks:
             for fd in *fds, int(self._arguments[1]):
                 os.set_inheritable(fd, True)
@@ -243,7 +243,7 @@ class Template:
         if self._preloads:
             from .preload import preloaded
 
-            preloaded.enter_worker()
+            preloaded.enter_worker(number)
         self._child_fds = fds
 
     def _disconnect(self) -> None:
