@@ -34,7 +34,7 @@ ITEM = 24  # `credit` is how much of the stream's window the item takes.
 STATUS = 25  # `run_time` is the time so far, or OFF_CLOCK. The body is the stack.
 RECORD = 26
 PROGRESS = 27  # The body is `done` and `total`.
-IMPORTED = 27  # The body names a module, and `run_time` is how long its import took.
+IMPORTED = 28  # The body names a module, and `run_time` is how long its import took.
 EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
 
 OFF_CLOCK = -1.0
