@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from time import monotonic
 
 from ._errors import TaskCancelled
+from ._labels import CONTEXT_KEY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ class RunningTask:
         self.cancelled = False
         # When its loading, running or packing began. None while its time is not counted.
         self.since = since
+
+    def labels(self) -> dict[str, str]:
+        return dict((self.context or {}).get(CONTEXT_KEY, ()))
 
 
 class _Process:

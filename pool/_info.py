@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ._in_worker import current_task, process
-from ._labels import CONTEXT_KEY, Labels
+from ._labels import Labels
 from ._lazy import public
 from ._task_names import task_name
 
@@ -50,7 +50,7 @@ def task_info() -> TaskInfo:
     name = task_name(target)
     if name.startswith("__mp_main__."):  # A worker runs the parent's script under this name.
         name = name.replace("__mp_main__", process.parent_main, 1)
-    return TaskInfo(task.id, name, Labels((task.context or {}).get(CONTEXT_KEY, ())))
+    return TaskInfo(task.id, name, Labels(task.labels()))
 
 
 def worker_info() -> WorkerInfo:

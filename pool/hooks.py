@@ -38,6 +38,9 @@ class WorkerView(Protocol):
     def task_data(self) -> dict[str, Any] | None:
         """A dict for this hook that lasts as long as the current task. None outside a task."""
 
+    def task_labels(self) -> dict[str, str]:
+        """The labels of the current task. Empty outside a task."""
+
     def after_import(self, name: str, callback: Callable[[Any], object]) -> None:
         """Call back with a module once something has imported it, which may be now."""
 

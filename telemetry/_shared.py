@@ -1,7 +1,7 @@
 """What the parts of telemetry have in common."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..hooks import Hook
@@ -20,6 +20,11 @@ class Shared:
         self.handles: Counter[object] = Counter()  # How many handles use each of those.
         self.spans: dict[int, Any] = {}  # By task id. Metrics take their exemplars from them.
         self.dropped = {"spans": 0, "logs": 0}
+
+
+def labels_text(labels: Mapping[str, str]) -> str:
+    """Quoted and escaped, so that a label cannot pass for another, or start a line of a log."""
+    return ", ".join(f"{n if n.isidentifier() else repr(n)}={v!r}" for n, v in labels.items())
 
 
 def check_pool(pool: object) -> None:

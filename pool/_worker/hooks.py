@@ -32,6 +32,10 @@ class View:
         task = current_task()
         return vars(task).setdefault(f"hook {self._module}", {}) if task else None
 
+    def task_labels(self) -> dict[str, str]:
+        task = current_task()
+        return task.labels() if task else {}
+
 
 class WorkerHooks:
     def __init__(self, control: Control) -> None:

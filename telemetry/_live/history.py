@@ -12,7 +12,7 @@ from ... import events
 from ...hooks import Hook, PoolView
 from .._shared import MAX_TASK_NAMES, OTHER
 from .incidents import Incidents, clip, crash_cause
-from .lanes import Lane
+from .lanes import Lane, short_labels
 from .timings import Tally, Timings
 
 SPAN = 120  # Seconds of timeline and charts.
@@ -80,12 +80,12 @@ class History(Hook):
             failed = outcome != "ok" and outcome != "cancelled"
             if worker is not None:
                 self._tallies[task].observe(event.wait, duration, failed)
-                self._lanes[worker].add(now, task, outcome, duration)
+                self._lanes[worker].add(now, task, outcome, duration, event.labels)
             if failed:
                 if outcome != "error":
                     self._troubled_at = now
                 if event.error and outcome in ("error", "rejected"):
-                    self._incidents.of_task(now, task, outcome, event.error)
+                    self._incidents.of_task(now, task, outcome, event.error, event.labels)
 
     def _name(self, event: events.TaskFinished) -> str:
         if not event.known or len(self._names) >= MAX_TASK_NAMES:
@@ -138,7 +138,12 @@ class History(Hook):
             }
         for worker in stats.workers:
             running = [
-                {"task": clip(task.name, MAX_NAME), "start": now - task.running_for}
+                {
+                    "task": clip(task.name, MAX_NAME),
+                    "start": now - task.running_for,
+                    "labels": short_labels(task.labels),
+                    "progress": task.progress and vars(task.progress),
+                }
                 for task in worker.tasks
             ]
             lanes[worker.index].update(pid=worker.pid, state=worker.state, running=running)

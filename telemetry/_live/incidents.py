@@ -1,11 +1,14 @@
 """The live page's list of what went wrong."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ... import events
+from .._shared import labels_text
 
 MAX_INCIDENTS = 40  # Of workers, and as many again of tasks.
 MAX_TEXT = 400
+MAX_LABELLED = 8  # Of the tasks that one crash ends.
 MAX_STACK = 8000
 REPEAT_WINDOW = 30.0
 
@@ -33,12 +36,13 @@ class Incidents:
 
     def of_worker(self, now: float, event: events.Event) -> None:
         stack = None
+        labels: Sequence[Mapping[str, str]] = ()
         if isinstance(event, events.WorkerCrash):
-            kind, stack = "crash", event.stack
+            kind, stack, labels = "crash", event.stack, event.labels
             title = crash_cause(event) + (f" in {', '.join(event.tasks)}" if event.tasks else "")
             detail = "will be replaced" if event.will_respawn else "will not be replaced"
         elif isinstance(event, events.WorkerTimeout):
-            kind, stack = "timeout", event.stack
+            kind, stack, labels = "timeout", event.stack, [event.labels]
             title, detail = f"{event.task} ran past {event.timeout:g} s", f"task {event.task_id}"
         elif isinstance(event, events.WorkerExit) and event.reason == "cancelled":
             kind, title, detail = "killed", "A cancelled task did not stop", "its worker was killed"
@@ -48,9 +52,11 @@ class Incidents:
             return
         pid = getattr(event, "pid", None)
         detail = f"Worker {event.worker}{f', pid {pid}' if pid else ''}: {detail}"
-        self._add(self._of_workers, self._ids, now, kind, title, detail, stack)
+        self._add(self._of_workers, self._ids, now, kind, title, detail, stack, labels)
 
-    def of_task(self, now: float, task: str, kind: str, error: events.ErrorInfo) -> None:
+    def of_task(
+        self, now: float, task: str, kind: str, error: events.ErrorInfo, labels: Mapping[str, str]
+    ) -> None:
         refused = kind == "rejected"
         key = error.reason if refused else (task, error.type_name)
         earlier = self._of_tasks.get(key)
@@ -59,7 +65,7 @@ class Incidents:
             earlier["last"] = now
             return
         title = f"Refused for {error.reason}" if refused else f"{error.type_name} in {task}"
-        self._add(self._of_tasks, key, now, kind, title, error.message, error.stack)
+        self._add(self._of_tasks, key, now, kind, title, error.message, error.stack, [labels])
 
     def _add(
         self,
@@ -70,6 +76,7 @@ class Incidents:
         title: str,
         detail: str,
         stack: str | None,
+        labels: Sequence[Mapping[str, str]],
     ) -> None:
         self._ids += 1
         kept.pop(key, None)
@@ -82,6 +89,7 @@ class Incidents:
             "title": clip(title, MAX_TEXT),
             "detail": clip(detail, MAX_TEXT),
             "stack": stack and clip(stack, MAX_STACK),
+            "labels": [labels_text(each) for each in labels if each][:MAX_LABELLED],
         }
         if len(kept) > MAX_INCIDENTS:
             del kept[next(iter(kept))]

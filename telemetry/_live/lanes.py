@@ -1,13 +1,21 @@
 """The live page's timeline: what ran on each worker, and when workers came and went."""
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 from ...events import Outcome
+from .._shared import labels_text
+from .incidents import clip
 
 MAX_MARKS = 120
+MAX_LABELS_TEXT = 160
+
+
+def short_labels(labels: Mapping[str, str]) -> str:
+    return clip(labels_text(labels), MAX_LABELS_TEXT)
 
 
 @dataclass(slots=True)
@@ -22,6 +30,7 @@ class _Bar:
     outcome: Outcome
     busy: float
     failed: int
+    labels: str  # Empty for several tasks.
     count: int = 1
 
 
@@ -35,11 +44,14 @@ class Lane:
         self._open: _Bar | None = None
         self._ids = 0
 
-    def add(self, now: float, task: str, outcome: Outcome, duration: float) -> None:
+    def add(
+        self, now: float, task: str, outcome: Outcome, duration: float, labels: Mapping[str, str]
+    ) -> None:
         bar = self._open
         if bar is not None and now < bar.full_at and duration < self._grain:
             bar.end = now
             bar.count += 1
+            bar.labels = ""
             bar.busy += duration
             if task != bar.task:
                 bar.task = None
@@ -49,7 +61,17 @@ class Lane:
             return
         self._ids += 1
         start, failed = now - duration, int(outcome != "ok")
-        bar = _Bar(self._ids, start, now, now + self._grain, task, outcome, duration, failed)
+        bar = _Bar(
+            self._ids,
+            start,
+            now,
+            now + self._grain,
+            task,
+            outcome,
+            duration,
+            failed,
+            short_labels(labels),
+        )
         self._bars.append(bar)
         self._open = bar if duration < self._grain else None
 
@@ -72,6 +94,7 @@ class Lane:
                 bar.count,
                 bar.failed,
                 int(bar.busy * 1e6),
+                bar.labels,
             )
             for bar in takewhile(lambda bar: bar.end >= since, reversed(self._bars))
         ]

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -10,7 +11,7 @@ from opentelemetry import trace
 
 from ... import events
 from ...hooks import Hook, PoolView
-from .._shared import Shared
+from .._shared import Shared, labels_text
 
 SLOW_AFTER = 60.0
 REFUSALS_EVERY = 10.0
@@ -22,6 +23,15 @@ _level_watcher: Any = logging.getLogger("glasspool._levels")
 
 def _with_stack(stack: str | None) -> str:
     return f"\n{stack.rstrip()}" if stack else ""
+
+
+def _task(name: str, labels: Mapping[str, str]) -> str:
+    return f"{name} ({labels_text(labels)})" if labels else name
+
+
+def _in_common(labels: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    first = labels[0] if labels else {}
+    return {name: text for name, text in first.items() if all(x.get(name) == text for x in labels)}
 
 
 def _worker(index: int, pid: int | None, node: str | None) -> str:
@@ -46,39 +56,51 @@ class Logs(Hook):
         pool.on("worker:dead", self._dead)
         pool.on("worker:rejected", self._rejected)
 
-    def _write(self, level: int, message: str, *args: object) -> None:
-        extra = {"glasspool_pool": self._name}
-        _log.log(level, f"Pool %r: {message}", self._name, *args, extra=extra)
+    def _write(self, level: int, labels: Mapping[str, str], message: str, *args: object) -> None:
+        if _log.isEnabledFor(level):
+            file, line, function, _ = _log.findCaller()
+            message, args = f"Pool %r: {message}", (self._name, *args)
+            record = _log.makeRecord(_log.name, level, file, line, message, args, None, function)
+            vars(record)["glasspool_pool"] = self._name
+            # Not passed as `extra`, which fails if the application's record factory sets the name.
+            vars(record).setdefault("labels", dict(labels))
+            _log.handle(record)
 
     def _crashed(self, event: events.WorkerCrash) -> None:
         how = event.signal or (event.exit_code is not None and f"code {event.exit_code}")
+        tasks = ", ".join(map(_task, event.tasks, event.labels))
         self._write(
             logging.ERROR,
+            _in_common(event.labels),
             "%s crashed: %s%s%s%s",
             _worker(event.worker, event.pid, event.node),
             event.cause,
             f", {how}" if how else "",
-            f", while running {', '.join(event.tasks)}" if event.tasks else "",
+            f", while running {tasks}" if tasks else "",
             _with_stack(event.stack),
         )
 
     def _timed_out(self, event: events.WorkerTimeout) -> None:
         message = "%s timed out after %g s in %s%s"
         worker, stack = _worker(event.worker, event.pid, event.node), _with_stack(event.stack)
-        self._write(logging.WARNING, message, event.task, event.timeout, worker, stack)
+        task = _task(event.task, event.labels)
+        self._write(logging.WARNING, event.labels, message, task, event.timeout, worker, stack)
 
     def _dead(self, event: events.WorkerDead) -> None:
         message = "slot %d is dead: its workers cannot start%s"
-        self._write(logging.ERROR, message, event.worker, _with_stack(event.stack))
+        self._write(logging.ERROR, {}, message, event.worker, _with_stack(event.stack))
 
     def _rejected(self, event: events.WorkerRejected) -> None:
         reason, now = event.reason, monotonic()
         self._refused[reason] += 1
         if now >= self._quiet_until.get(reason, 0):
             self._quiet_until[reason] = now + REFUSALS_EVERY
-            message = "refused %r for %s with %d waiting (%d refused since the last such line)"
+            message = "refused %s for %s with %d waiting (%d refused since the last such line)"
             count = self._refused.pop(reason)
-            self._write(logging.WARNING, message, event.task, reason, event.queue_depth, count)
+            task = _task(repr(event.task), event.labels)
+            self._write(
+                logging.WARNING, event.labels, message, task, reason, event.queue_depth, count
+            )
 
     def tick(self) -> None:
         """Log each slow task once."""
@@ -89,11 +111,15 @@ class Logs(Hook):
                     self._slow.add(task.id)
                     if task.id not in logged:
                         where = _worker(worker.index, worker.pid, worker.node)
-                        self._pool.request_stack(task.id, partial(self._log_slow, task.name, where))
+                        log = partial(self._log_slow, task.name, task.labels, where)
+                        self._pool.request_stack(task.id, log)
 
-    def _log_slow(self, task: str, worker: str, stack: str | None) -> None:
+    def _log_slow(
+        self, name: str, labels: Mapping[str, str], worker: str, stack: str | None
+    ) -> None:
         message = "%s is still running after %g s in %s%s"
-        self._write(logging.WARNING, message, task, SLOW_AFTER, worker, _with_stack(stack))
+        task = _task(name, labels)
+        self._write(logging.WARNING, labels, message, task, SLOW_AFTER, worker, _with_stack(stack))
 
     def worker_settings(self) -> object:
         """This process's levels, for workers. The same object until one of them changes."""
@@ -114,7 +140,7 @@ class Logs(Hook):
         if data is None:  # The worker could not format a record.
             self._shared.dropped["logs"] += 1
             return
-        fields, ids = data
+        fields, ids, labels = data
         logger = logging.getLogger(fields["name"])
         if not logger.isEnabledFor(fields["levelno"]):
             return
@@ -130,6 +156,7 @@ class Logs(Hook):
                 glasspool_pool=self._name, glasspool_task=task, glasspool_task_id=task_id
             )
             # These names are common, and the application's own use of them comes first.
+            vars(record).setdefault("labels", labels)
             vars(record).setdefault("trace_id", ids and f"{ids[0]:032x}")
             vars(record).setdefault("span_id", ids and f"{ids[1]:016x}")
             logger.handle(record)

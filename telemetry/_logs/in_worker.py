@@ -72,7 +72,7 @@ def _forward(logger: logging.Logger, record: logging.LogRecord) -> None:
         _call_handlers(logger, record)
         return
     try:
-        data = _fields(record), _current_span()
+        data = _fields(record), _current_span(), _worker.task_labels()
     except Exception:
         data = None
         logging.Handler().handleError(record)

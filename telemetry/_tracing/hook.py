@@ -77,6 +77,8 @@ class Tracing(Hook):
             "glasspool.task.outcome": event.outcome,
             "glasspool.task.wait": event.wait,
         }
+        for name, value in event.labels.items():
+            attributes[f"glasspool.label.{name}"] = value
         if not event.known:
             span.update_name(UNKNOWN)
             attributes["code.function.name"] = UNKNOWN

@@ -125,7 +125,7 @@ async def test_an_executor_can_be_read_while_its_thread_records():
         while not all(future.done() for future in futures):
             assert (await request(app, "/?since=0")).status_code == 200
     [lane] = (await request(app, "/?since=0")).json()["lanes"]
-    assert sum(count for *_, count, _failed, _busy in lane["bars"]) == 2000
+    assert sum(count for *_, count, _failed, _busy, _labels in lane["bars"]) == 2000
 
 
 def test_it_needs_pools():

@@ -10,9 +10,9 @@ import pytest
 import uvicorn
 from playwright.async_api import async_playwright, expect
 
-from glasspool import Pool, WorkerCrashError
+from glasspool import Pool, WorkerCrashError, labels
 from glasspool.telemetry import live_app
-from support import tasks
+from support import job_tasks, tasks
 from support.programs import require
 
 pytestmark = pytest.mark.anyio
@@ -95,12 +95,14 @@ async def test_a_crash_appears_as_it_happens_and_opens_to_its_stack(page, listen
 async def test_a_running_task_is_drawn_in_its_lane(page, listener, make_pool, tmp_path):
     pool, gate = make_pool(), tasks.Gate(tmp_path)
     async with serving(live_app(pool), listener) as url:
-        running = asyncio.create_task(pool.run(tasks.hold, gate))
+        with labels(file=MARKUP):
+            running = asyncio.create_task(pool.run(job_tasks.count_to, 7, gate))
         await page.goto(url)
         await expect(page.get_by_role("status")).to_have_text("Live")
         timeline = page.locator("#timeline")
         await timeline.hover(position={"x": (await timeline.bounding_box())["width"] - 2, "y": 20})
-        await expect(page.get_by_role("tooltip")).to_contain_text("tasks.holdrunning for")
+        await expect(page.get_by_role("tooltip")).to_contain_text("tasks.count_torunning for")
+        await expect(page.get_by_role("tooltip")).to_contain_text(f"7 of 7 donefile={MARKUP!r}")
         gate.open()
         await running
 
@@ -112,11 +114,14 @@ async def test_markup_in_names_and_messages_stays_text(page, listener, make_pool
     task.__qualname__ = MARKUP
     pool = make_pool(name=MARKUP)
     async with serving(live_app(pool), listener) as url:
-        with pytest.raises(ValueError, match="img"):
+        with labels(file=MARKUP), pytest.raises(ValueError, match="img"):
             await pool.run(task)
         await page.goto(url)
-        for place in ("nav", "#tasks", "#incidents summary", "#incidents p", "#incidents pre"):
+        for place in ("nav", "#tasks", "#incidents summary", "#incidents pre"):
             await expect(page.locator(place)).to_contain_text(MARKUP)
+        await expect(page.locator("#incidents p")).to_have_text(
+            [MARKUP, f"Labels: file={MARKUP!r}"]
+        )
         assert await page.locator("img, i").count() == 0
 
 

@@ -6,7 +6,7 @@ import pickle
 import anyio
 import pytest
 
-from glasspool import Pool, QueueFullError, TaskTimeoutError, WorkerCrashError, events
+from glasspool import Pool, QueueFullError, TaskTimeoutError, WorkerCrashError, events, labels
 from glasspool.telemetry._live.history import SPAN, History
 from support import tasks
 from support.recorder import Recorder
@@ -23,7 +23,7 @@ async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_po
     history, recorder = history_of(pool), Recorder(pool)
     await pool.run(tasks.echo)
     since = history.report(0)["now"]
-    with pytest.raises(TaskTimeoutError):
+    with labels(job=7), pytest.raises(TaskTimeoutError):
         await pool.run(tasks.hold, tasks.Gate(tmp_path), timeout=0.1)
     await recorder.wait("worker:respawned")
 
@@ -32,6 +32,7 @@ async def test_a_timeout_shows_as_a_bar_a_kill_a_respawn_and_an_incident(make_po
     assert [bar[3:5] for bar in lane["bars"]] == [("support.tasks.hold", "timeout")]
     assert [mark["kind"] for mark in lane["marks"]] == ["kill", "ready"]
     assert incident["title"] == "support.tasks.hold ran past 0.1 s"
+    assert incident["labels"] == [lane["bars"][0][-1]] == ["job='7'"]
     assert incident["stack"] == recorder.of("worker:timeout")[0].stack
 
 

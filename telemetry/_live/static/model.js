@@ -14,8 +14,8 @@ class Model {
     const oldest = report.now - report.span;
     this.lanes = report.lanes.map((news, index) => {
       const { bars, marks } = this.lanes[index] ?? { bars: new Map(), marks: new Map() };
-      for (const [id, start, end, task, outcome, count, failed, busy] of news.bars) {
-        bars.set(id, { start: start / 1e3, end: end / 1e3, task, outcome, count, failed, busy: busy / 1e6 });
+      for (const [id, start, end, task, outcome, count, failed, busy, labels] of news.bars) {
+        bars.set(id, { start: start / 1e3, end: end / 1e3, task, outcome, count, failed, busy: busy / 1e6, labels });
       }
       for (const mark of news.marks) marks.set(mark.id, mark);
       for (const [id, bar] of bars) if (bar.end < oldest) bars.delete(id);

@@ -66,7 +66,7 @@ function showTasks({ tasks }) {
   $("no-tasks").hidden = tasks.length > 0;
 }
 
-function incidentNode(model, { at, kind, title, detail, stack }) {
+function incidentNode(model, { at, kind, title, detail, stack, labels }) {
   return el("details", { "data-kind": kind },
     el("summary", {},
       el("span", { class: "badge" }, kind),
@@ -75,6 +75,7 @@ function incidentNode(model, { at, kind, title, detail, stack }) {
       el("time", {}, timeOfDay(model.unix(at))),
     ),
     el("p", {}, detail),
+    ...labels.map((text) => el("p", {}, `Labels: ${text}`)),
     ...(stack ? [el("pre", { tabindex: 0 }, stack)] : kind === "crash" ? [el("p", {}, "It left no stack.")] : []),
   );
 }

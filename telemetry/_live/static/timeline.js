@@ -242,6 +242,9 @@ class Timeline {
     if (!bar) return hideTip();
     let what = bar.running ? `running for ${duration(bar.end - bar.start)}` : `${bar.outcome} after ${duration(bar.busy)}`;
     if (bar.count > 1) what = `${amount(bar.count)} tasks, ${duration(bar.busy / bar.count)} on average`;
-    tip(bar.task ?? "Several tasks", what, bar.count > 1 && bar.failed && `${amount(bar.failed)} not ok`, when(bar.start));
+    const { done, total } = bar.progress ?? {};
+    const progress = bar.progress && `${amount(done)}${total === null ? "" : ` of ${amount(total)}`} done`;
+    const failures = bar.count > 1 && bar.failed && `${amount(bar.failed)} not ok`;
+    tip(bar.task ?? "Several tasks", what, progress, failures, bar.labels, when(bar.start));
   }
 }
