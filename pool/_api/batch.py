@@ -18,12 +18,10 @@ from collections.abc import (
 from time import monotonic
 from typing import Any, Self, TypeVar
 
-import anyio
-import anyio.lowlevel
-
 from .._arguments import Timeout, whole
 from .._engine import readers
 from .._engine.call import Call, next_id
+from .._loops import cancel_scopes
 from .._loops.loop import Callback, Waiter, nothing, wake
 from .._scripts.frozen import Frozen, may_reuse_items
 from .._worker.chunks import MAX_BYTES, NUMBERS
@@ -113,7 +111,7 @@ class Batch:
         if self._entered:
             raise RuntimeError("An imap can be entered only once")
         driver = self._core.open()
-        await anyio.lowlevel.checkpoint_if_cancelled()
+        await cancel_scopes.raise_if_cancelled()
         self._driver, self._entered = driver, True
         context = contextvars.copy_context()
         self._tasks = BatchTasks(self._core, driver, self._plan, context, self._wake_reader)
@@ -149,7 +147,7 @@ class Batch:
         finally:
             if self._feeding:  # The caller has been cancelled.
                 cancel_timer = self._driver.loop.call_later(_CLEANUP_GRACE, self._cancel_feeder)
-                with anyio.CancelScope(shield=True):
+                with cancel_scopes.shield():
                     await self._wait_for_feeder()
                 cancel_timer()
 
@@ -185,7 +183,7 @@ class Batch:
             elif tasks.failed_to_send:
                 # Such failures wake this task on every turn, and anyio cancels no woken task.
                 tasks.failed_to_send = False
-                await anyio.lowlevel.checkpoint_if_cancelled()
+                await cancel_scopes.raise_if_cancelled()
             if tasks.newly_finished and self._progress is not None:
                 count, tasks.newly_finished = tasks.newly_finished, 0
                 self._progress(count)
@@ -280,7 +278,7 @@ class Batch:
         if self._exhausted:
             return
         readers.enter(self._id)
-        self._feeding, cancelled = True, anyio.get_cancelled_exc_class()
+        self._feeding, cancelled = True, cancel_scopes.cancelled_class()
         try:
             try:
                 await self._feed_from(source)

@@ -18,14 +18,14 @@ from typing import (
     overload,
 )
 
-import anyio.lowlevel
-
 from .._arguments import DEFAULT, Timeout, time_limit, whole
 from .._engine import readers
 from .._engine.call import Call
 from .._engine.core import Core
 from .._launch.launcher import Launcher
 from .._lazy import public
+from .._loops import cancel_scopes
+from .._loops.current import current_loop
 from .._scheduling.messages import unexpected_keywords
 from .._scheduling.rules import default_backoff
 from .base import PoolBase
@@ -372,7 +372,8 @@ class Pool(PoolBase):
 
         A worker that does not answer within 0.5 s is reported as holding the GIL.
         """
-        await anyio.lowlevel.checkpoint()  # Yield even when no worker is busy.
+        await cancel_scopes.raise_if_cancelled()
+        await current_loop().checkpoint()  # Yield even when no worker is busy.
         if (driver := self._core.current()) is None:
             return {}
         answers = await driver.stacks.by_task(driver.connections.values())

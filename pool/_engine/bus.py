@@ -12,9 +12,8 @@ from contextvars import ContextVar
 from time import monotonic, time
 from typing import Any
 
-import anyio
-
 from .. import events
+from .._loops import cancel_scopes
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 
 MAX_BACKLOG = 1000  # Events that may wait while an async listener is busy with an earlier one.
@@ -54,7 +53,7 @@ def _ends_this_task(error: BaseException) -> bool:
     """Whether to re-raise. Any other error is the listener's own, and would bring down trio."""
     if isinstance(error, KeyboardInterrupt | GeneratorExit):
         return True
-    if not isinstance(error, anyio.get_cancelled_exc_class()):
+    if not isinstance(error, cancel_scopes.cancelled_class()):
         return False
     # On asyncio, awaiting a cancelled future raises CancelledError in a task that lives on.
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None

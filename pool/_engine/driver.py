@@ -13,10 +13,8 @@ from contextvars import Context
 from time import monotonic
 from typing import Any
 
-import anyio
-import anyio.lowlevel
-
 from .. import events
+from .._loops import cancel_scopes
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
 from .._platform.spinning import SPIN_TIME, Spinner
@@ -91,7 +89,7 @@ class Driver:
         self.close(at_once=True)
         cancel = None
         while not self.ended:
-            with anyio.CancelScope(shield=True):
+            with cancel_scopes.shield():
                 try:
                     await self.changed()
                 except asyncio.CancelledError as error:  # A shield does not stop `Task.cancel`.
@@ -128,7 +126,7 @@ class Driver:
         if not call.id:  # An `Executor` has no cancel scope, and identifies in its caller's thread.
             self._core.identify(call)
             # A batch checks its cancel scope once, and not for each chunk.
-            cancelled = not call.in_batch and anyio.current_effective_deadline() == -NEVER
+            cancelled = not call.in_batch and cancel_scopes.is_cancelled()
         self.scheduler.submit(call, monotonic(), cancelled)
         if not burst:
             self.settle()
@@ -149,7 +147,7 @@ class Driver:
 
     async def checkpoint(self) -> None:
         """For a call that ended at once. A loop that retries refusals must not starve others."""
-        await anyio.lowlevel.checkpoint_if_cancelled()
+        await cancel_scopes.raise_if_cancelled()
         await self.loop.checkpoint()
 
     def cancel_calls(self, *calls: Call, error: BaseException | None = None) -> None:

@@ -182,3 +182,22 @@ def test_a_trio_guest_and_its_host_are_told_that_they_cannot_share_a_pool():
             return await as_trio_guest(lambda: guest(pool, loop)), await pool.run(abs, -3)
 
     assert asyncio.run(host()) == (2, 3)
+
+
+def test_a_plain_asyncio_program_cancels_and_closes_without_importing_anyio(script):
+    program = script("""
+        import asyncio, sys, time
+        from glasspool import Pool
+
+        async def main():
+            async with Pool(size=1, kill_timeout=0) as pool:
+                print(await pool.map(abs, [-1, -2]), await pool.stacks())
+                try:
+                    await asyncio.wait_for(pool.run(time.sleep, 60), 0.01)
+                except TimeoutError:
+                    await pool.destroy()
+            print("anyio" in sys.modules)
+
+        asyncio.run(main())
+    """)
+    assert program.finish() == ["[1, 2] {}", "False"]
