@@ -11,7 +11,7 @@ from .._platform.import_hooks import after_import
 from .._scripts.store import store
 from .._transport import wire
 from .._transport.array_buffers import ArrayBuffers
-from .._transport.codec import dumps, loads
+from .._transport.codec import INLINE_LIMIT, dumps, loads
 from .channel import Channel
 from .control import Control
 from .ending import Ending, exit_process
@@ -89,7 +89,8 @@ class Worker:
         channel.may_spin = threads is None
         for kind, route, task_id, _, _, _, _, body in frames:
             if kind <= wire.STREAM:
-                payload = channel.endpoint.receive(body, route) if route else body
+                is_small = not route and len(body) < INLINE_LIMIT
+                payload = body if is_small else channel.endpoint.receive(body, route)
                 deadline = channel.claim(task_id)
                 # An expired task gets no answer, since the scheduler makes the same comparison.
                 if deadline is not None and deadline >= runner.last_end:
