@@ -81,7 +81,7 @@ class PoolStats:
 
     Attributes:
         state: `new`, `starting`, `running`, `closing` or `closed`.
-        size: The `size` option.
+        size: The `size` option, or the latest `resize`.
         target: Workers that the pool wants now.
         ready: Workers that are idle or busy.
         busy: Workers that have a task.
@@ -94,7 +94,7 @@ class PoolStats:
         cancelled: Total of tasks that were cancelled.
         rejected: Total of tasks that were refused.
         restarts: Total of replacement workers that became ready.
-        workers: One entry for each slot in use.
+        workers: One entry for each slot in use, and a second while `restart` replaces its worker.
         concurrency: The `concurrency` option.
         max_queue: The `max_queue` option; None for no limit.
         memory_limit: The `memory_limit` option, in bytes; None for no limit.

@@ -14,7 +14,9 @@ from ._labels import NO_LABELS
 Outcome = Literal["ok", "error", "timeout", "crash", "cancelled", "rejected"]
 RejectReason = Literal["queue-depth", "queue-wait"]
 CrashCause = Literal["exit", "signal", "memory-limit", "start-failed", "killed", "node-lost"]
-ExitReason = Literal["timeout", "cancelled", "max-tasks", "idle", "moved", "close"]
+ExitReason = Literal[
+    "timeout", "cancelled", "max-tasks", "idle", "moved", "restart", "resize", "close"
+]
 
 
 @dataclass(frozen=True)
@@ -150,8 +152,8 @@ class WorkerExit(Event):
     Attributes:
         worker: The slot's index, which is `size` or more for a temporary worker.
         pid: The worker's process id, or None if it had no process yet.
-        reason: `timeout` or `cancelled` if such a task did not stop; `max-tasks`; `idle`; `close`;
-            or `moved` if it had to leave its Dask node.
+        reason: `timeout` or `cancelled` if such a task did not stop; `max-tasks`; `idle`;
+            `restart`; `resize`; `close`; or `moved` if it had to leave its Dask node.
     """
 
     name = "worker:exit"
@@ -167,7 +169,8 @@ class WorkerRespawned(Event):
     Attributes:
         worker: The slot's index, which is `size` or more for a temporary worker.
         pid: The worker's process id.
-        reason: `crash`, or the `reason` of the previous worker's `worker:exit`.
+        reason: `crash`, or the `reason` of the previous worker's `worker:exit`. In a restart,
+            that event comes after this one.
     """
 
     name = "worker:respawned"

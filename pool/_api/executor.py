@@ -9,13 +9,13 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from time import monotonic
-from typing import Any, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from .._arguments import DEFAULT, Timeout, whole
 from .._engine.call import Call
 from .._engine.packing import Caller
 from .._engine.task_list import list_tasks
-from .._errors import PoolError, WorkerCrashError
+from .._errors import PoolError
 from .._in_worker import refuse_while_loading
 from .._lazy import public
 from .._scheduling import messages
@@ -28,7 +28,7 @@ from .executor_errors import ShutDownError, as_standard_error
 from .executor_map import ExecutorMap
 from .future import FutureCall, TaskFuture
 from .loop_thread import LoopThread
-from .options import PoolOptions
+from .options import PoolOptions, resized
 from .pool import Pool
 
 P = ParamSpec("P")
@@ -248,16 +248,30 @@ class Executor(PoolBase, concurrent.futures.Executor):
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""
+        self._wait_for(self._start().driver.wait_until_ready)
+
+    def restart(self, *, initargs: Sequence[Any] | None = None) -> None:
+        """As `Pool.restart`, but blocking. If the wait is interrupted, the restart is undone."""
+        self._wait_for(lambda: self._pool.restart(initargs=initargs))
+
+    def resize(self, size: int | Literal["auto"], *, min_size: int | None = None) -> None:
+        """As `Pool.resize`, but blocking."""
+        resized(self._core.config, size, min_size)  # A bad size must not start the executor.
+        self._wait_for(lambda: self._pool.resize(size, min_size=min_size))
+
+    def _wait_for(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         thread = self._start()
         with thread.accepting:
             if thread.stopped:
                 raise self._shut_down_error()
-            waiting = thread.wait_until_ready()
+            future = thread.spawn(work)
         try:
-            waiting.result()
-        except WorkerCrashError as error:
+            return future.result()
+        except PoolError as error:
             as_standard_error(error)
             raise
+        finally:
+            future.cancel()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new work, and end the workers once the rest is done.

@@ -9,9 +9,10 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextvars import Context
+from typing import Any, TypeVar
 
 from .._engine.call import Call
 from .._engine.task_list import abort_task, unfinished
@@ -19,6 +20,8 @@ from .._loops.inbox import Inbox
 from .._loops.loop import Callback
 from .._platform import greenlets
 from .pool import Pool
+
+T = TypeVar("T")
 
 # Taken from the inbox at a time, so that workers are served while a large batch is submitted.
 _MAX_PER_TURN = 256
@@ -48,6 +51,7 @@ class LoopThread:
         self._is_serving = False
         # For each unfinished map, the function that cancels the items it has not yet submitted.
         self.unfinished_maps: set[Callback] = set()
+        self._spawned: set[Future[Any]] = set()
         self._inbox: Inbox[Call | Callback] = Inbox(self._schedule, self._drain)
         self.post = self._inbox.post
         # An empty context, so that listeners and callbacks see no request's variables.
@@ -97,6 +101,9 @@ class LoopThread:
         self._drain()
         await self._stopping.wait()
         await self._pool.close()
+        # Or the loop's end would cancel them, and hide their `PoolClosedError`.
+        spawned = map(asyncio.wrap_future, self._spawned.copy())
+        await asyncio.gather(*spawned, return_exceptions=True)
 
     # From any thread
 
@@ -109,10 +116,13 @@ class LoopThread:
         except RuntimeError:
             return  # The pool has closed, so nothing is left to act on.
 
-    def wait_until_ready(self) -> Future[None]:
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
+        """Run `work` on the loop. Call it under `accepting`."""
         self.refuse_to_block()
-        waiting = self.driver.wait_until_ready()
-        return Context().run(asyncio.run_coroutine_threadsafe, waiting, self._loop)
+        future = Context().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
+        self._spawned.add(future)
+        future.add_done_callback(self._spawned.discard)
+        return future
 
     def refuse_to_block(self) -> None:
         if self.is_current():

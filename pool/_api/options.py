@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
 from .._arguments import seconds, time_limit, whole
@@ -18,6 +20,8 @@ from .._timing import NEVER
 from .._transport.wire import MAX_CONCURRENCY
 
 _DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
+
+Environment = Mapping[str, str] | Callable[[int], Mapping[str, str]]
 
 
 class PoolOptions(TypedDict, total=False):
@@ -34,7 +38,7 @@ class PoolOptions(TypedDict, total=False):
     max_restarts: int
     backoff: Callable[[int], float]
     start_timeout: float | None
-    env: Mapping[str, str] | None
+    env: Environment | None
     python: str | os.PathLike[str] | None
     python_args: Sequence[str] | None
     memory_limit: int | None
@@ -64,21 +68,54 @@ def configure(options: dict[str, Any]) -> Config:
     module, initializer, initargs = options["module"], options["initializer"], options["initargs"]
     valid = initializer is None or isinstance(initializer, str) or callable(initializer)
     _require("initializer", initializer, valid, "a callable or a registered name")
-    _require("initargs", initargs, isinstance(initargs, tuple | list), "a tuple")
-    if initargs and initializer is None:
-        raise ValueError("initargs needs an initializer")
+    initargs = check_initargs(initargs, initializer)
     if (launcher := options["launcher"]) is None:
         launcher = LocalLauncher()
     _require("launcher", launcher, hasattr(launcher, "capabilities"), "a launcher")
     rules = _rules(options, launcher)
-    spec = _spec(options, rules.size)
+    env_of = _env_by_slot(options["env"])
+    _ask_for_each_env(env_of, rules.size)
+    spec = _spec(options, env_of(0), rules.size)
     import_main = options["import_main"]
     _require("import_main", import_main, isinstance(import_main, bool), "True or False")
     module, is_file = _module(module)
     preload = _preload(options["preload"], module, import_main)
     return Config(
-        rules, launcher, spec, module, is_file, initializer, tuple(initargs), import_main, preload
+        rules=rules,
+        launcher=launcher,
+        spec=spec,
+        module=module,
+        module_is_file=is_file,
+        initializer=initializer,
+        initargs=initargs,
+        import_main=import_main,
+        preload=preload,
+        env_of=env_of,
+        given_min_size=None if options["min_size"] is None else rules.min_size,
     )
+
+
+def check_initargs(initargs: Any, initializer: object) -> tuple[Any, ...]:
+    _require("initargs", initargs, isinstance(initargs, tuple | list), "a tuple")
+    if initargs and initializer is None:
+        raise ValueError("initargs needs an initializer")
+    return tuple(initargs)
+
+
+def resized(config: Config, size: Any, min_size: Any) -> Config:
+    """Check the arguments of `resize`, and build the configuration that they ask for."""
+    size = _size(size, config.launcher)
+    given = config.given_min_size if min_size is None else whole("min_size", min_size, 0, size)
+    _ask_for_each_env(config.env_of, size)
+    rules = replace(config.rules, size=size, min_size=size if given is None else min(given, size))
+    spec = replace(config.spec, neighbours=size)
+    return replace(config, rules=rules, spec=spec, given_min_size=given)
+
+
+def _size(size: Any, launcher: Launcher) -> int:
+    if isinstance(size, str) and size != "auto":
+        raise ValueError(f'size must be a whole number or "auto", not {size!r}')
+    return launcher.default_size() if size == "auto" else whole("size", size, 1)
 
 
 def _preload(preload: Any, module: str | None, import_main: bool) -> tuple[str, ...]:
@@ -128,9 +165,7 @@ def _rules(options: dict[str, Any], launcher: Launcher) -> Rules:
     _require("name", name, isinstance(name, str), "a string")
     if not name or not name.isprintable():
         raise ValueError(f"name must be printable text, not {name!r}")
-    if isinstance(size, str) and size != "auto":
-        raise ValueError(f'size must be a whole number or "auto", not {size!r}')
-    size = launcher.default_size() if size == "auto" else whole("size", size, 1)
+    size = _size(size, launcher)
     _require("backoff", backoff, callable(backoff), "a function of the number of crashes")
     kill_on_cancel = options["kill_on_cancel"]
     _require("kill_on_cancel", kill_on_cancel, isinstance(kill_on_cancel, bool), "True or False")
@@ -171,22 +206,39 @@ def _with_fallback(backoff: Callable[[int], float]) -> Callable[[int], float]:
     return delay
 
 
-def _spec(options: dict[str, Any], size: int) -> WorkerSpec:
-    env, python = options["env"], options["python"]
-    args, memory_limit = options["python_args"], options["memory_limit"]
-    env = {} if env is None else env
-    _require("env", type(env), isinstance(env, Mapping), "a mapping")
+def _env_by_slot(env: Any) -> Callable[[int], dict[str, str]]:
+    if callable(env) and not isinstance(env, Mapping):
+        # Cached, so that a replacement gets what the slot's first worker got.
+        return functools.cache(lambda index: _variables(f"env({index})", env(index)))
+    variables = _variables("env", {} if env is None else env)
+    return lambda index: variables
+
+
+def _ask_for_each_env(env_of: Callable[[int], object], size: int) -> None:
+    """Now, so that a mistake in the program's function raises in the program's own call."""
+    for index in range(size):
+        env_of(index)
+
+
+def _variables(option: str, env: Any) -> dict[str, str]:
+    _require(option, type(env), isinstance(env, Mapping), "a mapping")
     for key, value in env.items():
         # The value is not shown: it may be a secret.
-        _require("env's key", key, _is_text(key) and key and "=" not in key, "a variable's name")
+        valid = _is_text(key) and key and "=" not in key
+        _require(f"{option}'s key", key, valid, "a variable's name")
         valid = _is_text(value) or isinstance(value, os.PathLike)
-        _require(f"env[{key!r}]", type(value), valid, "a string")
+        _require(f"{option}[{key!r}]", type(value), valid, "a string")
+    return {key: os.fspath(value) for key, value in env.items()}
+
+
+def _spec(options: dict[str, Any], env: dict[str, str], size: int) -> WorkerSpec:
+    python, args, memory_limit = options["python"], options["python_args"], options["memory_limit"]
     valid = bool(python is None or isinstance(python, os.PathLike) or (python and _is_text(python)))
     _require("python", python, valid, "a path")
     valid = args is None or (isinstance(args, list | tuple) and all(map(_is_text, args)))
     _require("python_args", args, valid, 'a list of strings, such as ["-X", "dev"]')
     return WorkerSpec(
-        env={key: os.fspath(value) for key, value in env.items()},
+        env=env,
         python=None if python is None else os.fspath(python),
         python_args=None if args is None else tuple(args),
         memory_limit=None if memory_limit is None else whole("memory_limit", memory_limit, 1),

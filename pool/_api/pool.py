@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
 from typing import (
@@ -19,9 +19,10 @@ from typing import (
 )
 
 from .._arguments import DEFAULT, Timeout, time_limit, whole
-from .._engine import readers
+from .._engine import changes, readers
 from .._engine.call import Call
 from .._engine.core import Core
+from .._engine.packing import script_globals
 from .._launch.launcher import Launcher
 from .._lazy import public
 from .._loops import cancel_scopes
@@ -30,7 +31,7 @@ from .._scheduling.messages import unexpected_keywords
 from .._scheduling.rules import default_backoff
 from .base import PoolBase
 from .batch import Batch, Items, Progress
-from .options import configure
+from .options import Environment, check_initargs, configure, resized
 from .stream import Stream
 
 A = TypeVar("A")
@@ -107,7 +108,8 @@ class Pool(PoolBase):
             slot is dead, and gets one new try when work arrives, at most every 10 s.
         backoff: Gives the delay before a retry from the number of crashes in a row, which starts
             at 1. The default is 0, then 0.2 doubling to 10. If it raises, the default applies.
-        env: Variables to add to the environment that workers inherit.
+        env: Variables to add to the environment that workers inherit, or a function that gives
+            them for a slot's index. It is called once for each slot.
         python: The workers' interpreter, by default this one. Lambdas and the code of a script
             need the same minor version.
         python_args: Interpreter flags, such as `["-X", "dev"]`; by default this interpreter's.
@@ -137,7 +139,7 @@ class Pool(PoolBase):
         memory_limit: int | None = None,
         max_restarts: int = 5,
         backoff: Callable[[int], float] = default_backoff,
-        env: Mapping[str, str] | None = None,
+        env: Environment | None = None,
         python: str | os.PathLike[str] | None = None,
         python_args: Sequence[str] | None = None,
         launcher: Launcher | None = None,
@@ -307,6 +309,27 @@ class Pool(PoolBase):
         if unknown:
             raise unexpected_keywords("stream", unknown)
         return self._core.prepare(Stream(self), fn, args, timeout)
+
+    # Changing a running pool
+
+    async def restart(self, *, initargs: Sequence[Any] | None = None) -> None:
+        """Replace the workers one at a time, with the code now on disk and any new `initargs`.
+
+        Each new worker is ready before the old one retires, and running tasks finish. If a new
+        worker cannot start, this raises `WorkerCrashError`. Then, or if this call is cancelled,
+        the pool goes back to its old settings. Restarts run one after another.
+        """
+        if initargs is not None:
+            initargs = check_initargs(initargs, self._core.config.initializer)
+        await changes.restart(self._core, initargs, script_globals())
+
+    async def resize(self, size: int | Literal["auto"], *, min_size: int | None = None) -> None:
+        """Change `size` at once, and wait until new workers are ready and idle extra ones are gone.
+
+        A busy extra worker ends when its tasks have. Without `min_size`, the one that was last
+        given applies, up to `size`. Raises `WorkerCrashError` if a new worker cannot start.
+        """
+        await changes.resize(self._core, resized(self._core.config, size, min_size))
 
     # Starting and ending
 

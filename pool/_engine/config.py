@@ -21,3 +21,5 @@ class Config:
     initargs: tuple[Any, ...]
     import_main: bool
     preload: tuple[str, ...]  # Dotted names, "__main__", or the path that `module` is.
+    env_of: Callable[[int], dict[str, str]]  # By slot index. `spec` has that of slot 0.
+    given_min_size: int | None  # As the program gave it, which may be above `size`.

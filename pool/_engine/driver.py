@@ -41,13 +41,15 @@ class Driver:
         self._config = core.config
         self._bus = core.bus
         self._outbox = Outbox(self._bus.wanted)
-        self._workers = workers = Workers(core, loop, self._outbox, self.settle, self._notify)
+        self._workers = workers = Workers(core, loop, self._outbox, self.settle, self.notify)
         self.scheduler, self.connections = workers.scheduler, workers.connections
         self.transfers, self.packing, self.stacks = (
             workers.transfers,
             workers.packing,
             workers.stacks,
         )
+        self.spawners = workers.spawners
+        self.restart_line: list[object] = []  # A place for each caller of `restart`, oldest first.
         self._settling = self._turn_due = self._check_due = False
         self._spinner = Spinner()
         self._timer_at = NEVER
@@ -113,7 +115,12 @@ class Driver:
                 return
             await self.changed()
 
-    def _notify(self) -> None:
+    def resize(self, size: int, min_size: int) -> None:
+        self.scheduler.resize(size, min_size, monotonic())
+        self._workers.changed()
+        self.settle()
+
+    def notify(self) -> None:
         for waiter in self._watchers:
             wake(waiter)
 
@@ -205,7 +212,7 @@ class Driver:
         self.scheduler.note_closed_inside(inside)
         if at_once:
             self.scheduler.destroy(monotonic())
-        self._notify()
+        self.notify()
         self.settle()
 
     def disown(self) -> None:
@@ -217,7 +224,7 @@ class Driver:
         self.scheduler.destroy(monotonic())
         for connection in list(self.connections.values()):
             connection.abandon()
-        self._workers.spawner.abandon()
+        self.spawners.abandon()
         self.transfers.abandon()
         self.settle()
         self._bus.cancel_listeners()
@@ -349,7 +356,7 @@ class Driver:
         if not self._holds:
             self.scheduler.wind_down(monotonic())
         finished = self.scheduler.fleet.gone and not self.transfers.threads
-        if finished and self._workers.spawner.close(then=self.settle):
+        if finished and self.spawners.close(then=self.settle):
             self.ended = self._turn_due = self._check_due = True
             self._timer_at = -NEVER
             self._cancel_timer()
@@ -357,6 +364,6 @@ class Driver:
             self.transfers.trim()
             self._outbox.emit(events.PoolClosed)
             self._publish()
-            self._notify()
+            self.notify()
             self.loop.on_end(None)
             output.release(id(self))

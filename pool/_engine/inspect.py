@@ -27,7 +27,8 @@ def snapshot(state: PoolState, size: int, totals: Totals, scheduler: Scheduler |
     live: dict[str, Any] = {}
     if scheduler is not None:
         now, fleet, queued = monotonic(), scheduler.fleet, scheduler.queue.count
-        workers = tuple(filter(None, (_worker(slot, fleet.closed, now) for slot in fleet.slots)))
+        slots = sorted(fleet.slots, key=lambda slot: slot.index)
+        workers = tuple(filter(None, (_worker(slot, fleet.closed, now) for slot in slots)))
         states = [worker.state for worker in workers]
         live = {
             "target": fleet.target,
@@ -63,7 +64,7 @@ def _worker(slot: Slot, closed: bool, now: float) -> WorkerStats | None:
         state = "dead"
     elif phase is State.STARTING and not slot.replaces:
         state = "starting"
-    elif closed or slot.ending == "idle":
+    elif closed or slot.dismissed or slot.ending == "idle":
         state = "stopping"
     running = tuple(task_stats(task, now) for task in tasks if task.started is not None)
     name, seconds = (running[0].name, running[0].running_for) if running else (None, None)

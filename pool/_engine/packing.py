@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,19 +17,18 @@ from .._scripts.entries import Entries, Entry
 from .._scripts.frozen import Freezer, Frozen
 from .._scripts.initargs import pack_initargs
 from .._scripts.needs import Key, Needs
-from .._scripts.script import Script, find_script, seeds_of_the_script
+from .._scripts.script import find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
 from .._scripts.variables import Copies, Variables
 from .._transport.codec import INLINE_LIMIT, Packer, dumps
 from .._transport.shortcuts import LONG_TEXT, quicker_text
 from .call import Call
 from .config import Config
+from .worker_start import WorkerStart, plan_preload, settings_for_workers
 
 __all__ = ["Caller", "Copies", "Packing", "globals_of"]
 
 _MAX_CACHED = 1024
-
-_worker_numbers = itertools.count()  # Through all pools, so that none repeats another's streams.
 
 
 class Caller:
@@ -41,7 +39,7 @@ class Caller:
         self.script = find_script(starting_pool=True)
         self.settings = capture_settings()
         self.seeds = seeds_of_the_script(self.script)
-        self.globals = Globals(vars(sys.modules["__main__"]))
+        self.globals = script_globals()
 
 
 class Globals:
@@ -54,6 +52,10 @@ class Globals:
         self.snapshots = {} if namespace is None else {id(namespace): namespace.copy()}
         self.roots: list[Entry] = []
         self.needs: Needs | None = None  # Those of `roots`.
+
+
+def script_globals() -> Globals:
+    return Globals(vars(sys.modules["__main__"]))
 
 
 def globals_of(fn: Any) -> Globals:
@@ -84,8 +86,7 @@ class _Reducers(Entries):
 
 class Packing:
     def __init__(self, config: Config, caller: Caller) -> None:
-        self._config = config
-        self.spec = config.spec
+        self._caller = caller
         script = caller.script
         if not (script and script.can_run_again and config.import_main):
             script = None
@@ -93,76 +94,35 @@ class Packing:
         self._variables = Variables(entries)
         self._packer = Packer(config.launcher.capabilities.passes_descriptors, entries)
         self._by_reference: dict[object, bytes] = {}
-        self._to_load: dict[str, Any] = {
+
+    def plan_start(self, config: Config, at_start: Globals) -> WorkerStart:
+        """Replacements get the same message, and so the globals as they were at the start."""
+        caller, script = self._caller, self._entries.script
+        to_load: dict[str, Any] = {
             "module": config.module,
             "module_is_file": config.module_is_file,
-            "settings": self._settings_for_workers(caller.settings),
+            "settings": settings_for_workers(config.spec, caller.settings),
             "runs_top_level": bool(script and caller.is_executor and not script.is_a_tool),
             "seeds": caller.seeds,
             "initializer": None,
         }
-        self._plan_preload(script)
-        self._first_needs = self._pack_initializer(caller.globals)
-
-    def _plan_preload(self, script: Script | None) -> None:
-        config, to_load = self._config, self._to_load
-        to_load["preload"] = None
-        if not config.preload:
-            return
-        plan: dict[str, Any] = {
-            "names": config.preload,
-            "file": config.module if config.module_is_file else None,
-            "settings": to_load["settings"],
-            "argv": [str(arg) for arg in sys.argv],
-        }
-        if "__main__" in config.preload:
-            if script is None:
-                raise ValueError(
-                    'preload="__main__" needs a script that uses the pool under `if __name__ == '
-                    '"__main__":`. Otherwise, list the modules to preload.'
-                )
-            plan["package"] = script.namespace.get("__package__")
-            plan["script"] = script.for_workers()
-            to_load["runs_top_level"] = True
-        if config.module in config.preload:
-            to_load["module"] = None
-        if config.launcher.capabilities.preloads_once:
-            self.spec = replace(self.spec, preload=dumps(plan, 5))
-        else:
-            to_load["preload"] = plan
-
-    def _settings_for_workers(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """What the pool's own options say of warnings comes first."""
-        spec = self.spec
-        if "PYTHONWARNINGS" in spec.env or spec.python_args is not None:
-            settings = {name: value for name, value in settings.items() if name != "warnings"}
-        return settings
-
-    def _pack_initializer(self, at_start: Globals) -> Needs:
-        """Replacements get the same message, and so the globals as they were at the start."""
-        config, referred_to = self._config, self._entries.referred_to.entries
-        roots: list[Entry] = [self._entries.main_scope()] if self._to_load["runs_top_level"] else []
+        spec = plan_preload(config, script, to_load)
+        roots: list[Entry] = [self._entries.main_scope()] if to_load["runs_top_level"] else []
+        needs_of, referred_to = self._variables.needs_at_start, self._entries.referred_to.entries
         if (fn := config.initializer) is None:
-            return self._variables.needs(roots, at_start.time, at_start.snapshots)
+            return WorkerStart(spec, to_load, needs_of(roots, at_start.time, at_start.snapshots))
         referred_to.clear()
         try:
             value = self._target(fn), config.initargs
-            self._to_load["initializer"], fds = pack_initargs(value, self._packer)
-            needs = self._variables.needs([*roots, *referred_to], at_start.time, at_start.snapshots)
+            to_load["initializer"], fds = pack_initargs(value, self._packer)
+            needs = needs_of([*roots, *referred_to], at_start.time, at_start.snapshots)
         except Exception as error:
             raise self._pickling_error(fn, error, "initializer's") from error
         finally:
             referred_to.clear()
-        self.spec = replace(self.spec, inherited_fds=fds)
-        self._to_load["inherited_fds"] = fds
-        self._to_load["assigned"] = needs.assigned, needs.attribute_writes
-        return needs
-
-    def new_worker(self) -> tuple[dict[str, Any], Copies]:
-        """What a worker's `Loader` starts with."""
-        copies = Copies()
-        variables = copies.update(self._first_needs)
-        return {**self._to_load, "variables": variables, "number": next(_worker_numbers)}, copies
+        to_load["inherited_fds"] = fds
+        to_load["assigned"] = needs.assigned, needs.attribute_writes
+        return WorkerStart(replace(spec, inherited_fds=fds), to_load, needs)
 
     def worker_ready(self, pinned: set[Key]) -> None:
         self._variables.pin(pinned)

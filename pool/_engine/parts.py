@@ -16,13 +16,17 @@ from .packing import Caller
 
 class Parts:
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.name, self.size = config.rules.name, config.rules.size
+        self.config = config  # A restart or a resize replaces it.
+        self.name = config.rules.name
         self.bus = Bus(self.name)
         self.totals = Totals()
         self.timing = Timing()
         self.observer: Observer | None = None
         self.caller: Caller | None = None  # Set if another thread opens the pool for it.
+
+    @property
+    def size(self) -> int:
+        return self.config.rules.size
 
     def identify(self, call: Call) -> None:
         """Give the call its id, and note its caller's labels and context."""

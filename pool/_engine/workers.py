@@ -24,6 +24,7 @@ from .inspect import StackRequests
 from .packing import Caller, Packing
 from .parts import Parts
 from .preload_advice import advise_preload
+from .spawners import Spawners
 from .transfers import Transfers
 
 
@@ -40,19 +41,21 @@ class Workers:
         fleet = Fleet(config.rules, core.timing, outbox, core.totals, self._launch)
         self.scheduler = Scheduler(fleet, self._pack)
         self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
-        self.packing = Packing(config, core.caller or Caller())
-        self.spawner = config.launcher.open(self.packing.spec, loop)
+        caller = core.caller or Caller()
+        self.packing = Packing(config, caller)
+        self.spawners = Spawners(config, self.packing.plan_start(config, caller.globals), loop)
 
     def _launch(self, slot: Slot) -> Connection:
         config, observer = self._config, self._core.observer
         settings = observer and observer.settings()
         for module, values in (settings or {}).items():
             if values and module.startswith("glasspool."):  # A program's own hooks need `preload`.
-                self.spawner.expect_import("glasspool._worker.hooks")
-                self.spawner.expect_import(module)
-        to_load, copies = self.packing.new_worker()
+                self.spawners.expect_import("glasspool._worker.hooks")
+                self.spawners.expect_import(module)
+        spawner, plan = self.spawners.for_new_worker(slot, self._core.size)
+        to_load, copies = plan.new_worker()
         connection = self.connections[slot] = Connection(self, slot, copies)
-        connection.link = self.spawner.launch(connection)
+        connection.link = spawner.launch(connection)
         can = config.launcher.capabilities
         start = {
             "to_load": to_load,
@@ -82,7 +85,7 @@ class Workers:
         return Size.MEDIUM if size_of(packed) < LARGE else Size.LARGE
 
     def flush(self) -> None:
-        path = self.spawner.import_path()
+        path = self.spawners.import_path()
         observer = self._core.observer
         settings = observer and observer.settings()
         unflushed = self.unflushed
@@ -103,7 +106,17 @@ class Workers:
                 if task.timeout < NEVER and task.is_paused():
                     # Shows that it is the reader, and not the pool, that keeps the stream waiting.
                     connection.control(wire.CREDIT, task.id)
+        restart = self.scheduler.restarts.current
         self.scheduler.check(monotonic())
+        if restart is not self.scheduler.restarts.current:
+            self.changed()
+
+    def changed(self) -> None:
+        """Call after anything that may have ended a worker or a restart."""
+        fleet, restart = self.scheduler.fleet, self.scheduler.restarts.current
+        generations = fleet.generation, restart.generation if restart else None
+        self.spawners.close_unused(generations, len(fleet.own))
+        self._notify()
 
     def trim(self) -> None:
         if monotonic() >= self.transfers.trim_at:
@@ -123,23 +136,24 @@ class Workers:
         if limit is not None and (used := connection.link.memory()) > limit:
             self.scheduler.kill_faulty(connection.slot, over_memory_limit(used, limit), monotonic())
         self.scheduler.ready(connection.slot, monotonic())
-        self._notify()
+        self.changed()
 
     def worker_imported(self, connection: Connection, module: str, seconds: float) -> None:
         if module.startswith("glasspool."):
-            self.spawner.expect_import(module)
-        elif connection.slot.replaces and not self._has_advised:
+            self.spawners.expect_import(module)
+        elif connection.slot.replaces not in (None, "restart") and not self._has_advised:
             connection.import_times[module] = seconds
             self._has_advised = advise_preload(self._config, connection.import_times)
 
     def worker_exited(self, connection: Connection, death: Death) -> None:
         slot = connection.slot
         self.stacks.exited(slot)
+        self.spawners.worker_exited(slot)
         self.scheduler.exited(slot, death, monotonic())
         if self.connections.get(slot) is connection:
             del self.connections[slot]
         self.unflushed.pop(connection, None)
-        self._notify()
+        self.changed()
         self.settle()
 
     def record(self, task: str | None, task_id: int, body: bytes) -> None:

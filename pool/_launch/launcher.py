@@ -1,6 +1,6 @@
 """What a pool needs from wherever its workers run.
 
-A `Launcher` opens a `Spawner` for each run of a pool, and that gives a `Link` for each worker.
+A `Launcher` opens a `Spawner` for each run or restart of a pool, which gives a `Link` per worker.
 Every method is called on the pool's event loop, and none may block. A link calls its listener only
 from the loop or from `poll`, never from within another of its own methods.
 """
@@ -57,14 +57,17 @@ class Launcher(Protocol):
         """What `size="auto"` means."""
 
     def open(self, spec: WorkerSpec, loop: Loop) -> Spawner:
-        """Called when a run of a pool starts. Raises if this system cannot run a pool."""
+        """Called when a pool starts or restarts. Raises if this system cannot run a pool."""
 
 
 class Spawner(Protocol):
-    """Starts the workers of one run of a pool."""
+    """Starts workers of one run of a pool, all alike."""
 
     def launch(self, listener: LinkListener) -> Link:
         """Begin to start a worker. It never raises: a failure is reported as the worker's exit."""
+
+    def with_env(self, env: dict[str, str]) -> Spawner:
+        """Another spawner, whose workers differ from this one's only in `WorkerSpec.env`."""
 
     def import_path(self) -> list[str]:
         """What workers add to `sys.path`. Asked often, so it is the same list until it changes."""

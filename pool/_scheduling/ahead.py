@@ -38,7 +38,7 @@ class HandingAhead:
             is_full = (
                 slot.expected_time >= timing.ahead_work or len(slot.tasks) > timing.ahead_tasks
             )
-            if is_full or not slot.tasks_left:
+            if is_full or not slot.tasks_left or slot.retiring or slot.pinned:
                 continue
             task = self._dispatcher.next_task(now)
             is_short = task is not None and task.expected_time <= timing.ahead_work

@@ -2,7 +2,8 @@
 
 - A slot holds one process at a time, and each process gets one `worker:crash` or `worker:exit`.
 - Every state that waits for a process has a deadline.
-- A temporary worker has a slot beyond `size`, which exists from `add_temporary` until it is empty.
+- `own` has one slot for each index below `size`. Any other slot exists only until it is empty. It
+  holds a temporary worker, a successor that is still starting, or a worker that was dismissed.
 """
 
 from __future__ import annotations
@@ -30,8 +31,12 @@ class Fleet:
     ) -> None:
         self.rules, self.timing, self.outbox, self.totals = rules, timing, outbox, totals
         self._launch = launch
+        self.min_size = rules.min_size
         self.elastic = rules.min_size < rules.size
-        self.slots = [Slot(index) for index in range(rules.size)]
+        self.generation = 0  # Of new slots. A restart changes it once it has succeeded.
+        # Other threads read these lists, so they are replaced and never changed in place.
+        self.own = [Slot(index) for index in range(rules.size)]
+        self.slots = self.own
         self.counts = Counter({State.EMPTY: rules.size})
         self.free: dict[Slot, None] = {}  # Ready, with a lane open.
         self.may_have_room: dict[Slot, None] = {}  # Busy, and worth trying for a task ahead.
@@ -59,19 +64,22 @@ class Fleet:
     def target(self) -> int:
         if self.closed:
             return 0
-        return sum(slot.state is not State.EMPTY and slot.ending != "idle" for slot in self.slots)
+        wanted = (slot for slot in self.slots if not (slot.dismissed or slot.predecessor))
+        return sum(slot.is_in_use for slot in wanted)
 
     def coming_lanes(self) -> int:
         """Lanes that will open with no caller's task having to end, and with no backoff."""
         counts, each = self.counts, self.rules.concurrency
         slots = counts[State.STARTING] + counts[State.STOPPING] + counts[State.EMPTY]
+        if len(self.slots) > len(self.own):
+            slots -= sum(bool(s.dismissed) and s.state is not State.READY for s in self.slots)
         if each == 1:
             return slots
         at_risk = [s for s in self.slots if s.stopping_tasks and s.state is State.READY]
         return slots * each + sum(each - len(slot.tasks) for slot in at_risk)
 
     def start(self, now: float) -> None:
-        for slot in self.slots[: self.rules.min_size]:
+        for slot in self.own[: self.min_size]:
             # A listener of `pool:started` may have got here first, through an eager task.
             if slot.state is State.EMPTY and not self.closed:
                 self._spawn(slot, now)
@@ -80,29 +88,70 @@ class Fleet:
         counts = self.counts
         while counts[State.EMPTY] and not self.closed:
             coming = counts[State.STARTING] + counts[State.BACKOFF]
+            if len(self.slots) > len(self.own):  # A successor may be slow, or never be ready.
+                coming -= sum(s.state is State.STARTING for s in self.slots if s.predecessor)
             if waiting <= coming * self.rules.concurrency:
                 return
             self._spawn(next(slot for slot in self.slots if slot.state is State.EMPTY), now)
 
+    def resize(self, size: int, min_size: int, now: float) -> None:
+        self.min_size, self.elastic = min_size, min_size < size
+        surplus = [*self.own[size:], *self.temporary]
+        surplus += [slot for slot in self.slots if slot.predecessor in surplus]
+        added = [self._add(index, self.generation) for index in range(len(self.own), size)]
+        self.own = self.own[:size] + added
+        for slot in surplus:
+            self.dismiss(slot, "resize", now)
+        for slot in list(self.free):
+            self.released(slot, now)  # Sets the idle deadline, if there now is one.
+        self._fill_to_min_size(now)
+
+    def _fill_to_min_size(self, now: float) -> None:
+        missing = 0 if self.closed else self.min_size - sum(slot.is_in_use for slot in self.own)
+        for slot in [slot for slot in self.own if slot.state is State.EMPTY][: max(missing, 0)]:
+            self._spawn(slot, now)
+
     def add_temporary(self, for_any_task: bool, now: float) -> None:
         taken = {slot.index for slot in self.slots}
-        slot = Slot(min(set(range(len(taken) + 1)) - taken))
-        # A new list, since other threads read it.
-        self.slots = [*self.slots, slot]
+        slot = self._add(min(set(range(len(taken) + 1)) - taken), self.generation)
         self.temporary[slot] = for_any_task
-        self.counts[State.EMPTY] += 1
         self._spawn(slot, now)
 
     def retire_temporary(self, slot: Slot, now: float) -> None:
         if slot.state in (State.BACKOFF, State.DEAD):
             self._vacate(slot, None, now)
-            self._remove_if_temporary(slot)
+            self._remove_if_unused(slot)
         elif not slot.retiring:
-            self.retire(slot, now)
+            self.retire(slot, now, "idle")
 
-    def _remove_if_temporary(self, slot: Slot) -> None:
-        if slot in self.temporary and slot.state is State.EMPTY:
-            del self.temporary[slot]
+    def add_successor(self, predecessor: Slot, generation: int, now: float) -> Slot:
+        """Start a worker that takes the slot's place once it is ready. It gets one try."""
+        slot = self._add(predecessor.index, generation)
+        slot.predecessor, slot.replaces = predecessor, "restart"
+        self._spawn(slot, now)
+        return slot
+
+    def dismiss(self, slot: Slot, reason: events.ExitReason, now: float) -> None:
+        """Remove a slot that is not in `own`, once its tasks have ended and its worker is gone."""
+        slot.dismissed = True
+        self.never_ready.discard(slot)
+        if slot.state is State.READY:
+            self.retire(slot, now, reason)
+        elif slot.state is State.STARTING and not slot.fault:
+            self._stop(slot, reason, self.rules.kill_timeout, now)
+        elif slot.state in (State.BACKOFF, State.DEAD):
+            self._vacate(slot, None, now)
+        self._remove_if_unused(slot)
+
+    def _add(self, index: int, generation: int) -> Slot:
+        slot = Slot(index, generation)
+        self.slots = [*self.slots, slot]
+        self.counts[State.EMPTY] += 1
+        return slot
+
+    def _remove_if_unused(self, slot: Slot) -> None:
+        if slot.state is State.EMPTY and slot not in self.own:
+            self.temporary.pop(slot, None)
             self.slots = [other for other in self.slots if other is not slot]
             self.counts[State.EMPTY] -= 1
 
@@ -123,6 +172,10 @@ class Fleet:
             emit(events.WorkerRespawned, worker=slot.index, pid=slot.pid, reason=slot.replaces)
         self._enter(slot, State.READY, now)
         self.never_ready.discard(slot)
+        if (predecessor := slot.predecessor) is not None:
+            slot.predecessor = None
+            self.own = [slot if other is predecessor else other for other in self.own]
+            self.dismiss(predecessor, "restart", now)
         self.released(slot, now)
 
     def released(self, slot: Slot, now: float) -> None:
@@ -140,17 +193,16 @@ class Fleet:
         elif self.closed or not slot.tasks_left:
             self._stop(slot, "close" if self.closed else "max-tasks", self.timing.exit_grace, now)
         elif slot.retiring:
-            self._stop(
-                slot, "idle" if slot in self.temporary else "moved", self.timing.exit_grace, now
-            )
+            if not slot.pinned:
+                self._stop(slot, slot.retiring, self.timing.exit_grace, now)
         elif slot.unresponsive_since is None:
             self.free[slot] = None
             if self.elastic:
                 self._set_deadline(slot, self.rules.idle_timeout, now)
 
-    def retire(self, slot: Slot, now: float) -> None:
-        """Replace the worker once its tasks have ended."""
-        slot.retiring = True
+    def retire(self, slot: Slot, now: float, reason: events.ExitReason = "moved") -> None:
+        """Give the worker no more tasks from the line, and end it once its own have ended."""
+        slot.retiring = slot.retiring or reason
         self.free.pop(slot, None)
         self.released(slot, now)
 
@@ -179,11 +231,16 @@ class Fleet:
         if reason := slot.ending:
             self.outbox.emit(events.WorkerExit, worker=slot.index, pid=slot.pid, reason=reason)
             self._vacate(slot, None if reason == "idle" else reason, now)
-            if slot.replaces and not self.closed:
+            if not slot.replaces:
+                self._fill_to_min_size(now)  # It may have been raised since the worker was stopped.
+            elif self._wants_a_worker(slot):
                 self._spawn(slot, now)
         else:
             self._crashed(slot, death, tasks, now)
-        self._remove_if_temporary(slot)
+        self._remove_if_unused(slot)
+
+    def _wants_a_worker(self, slot: Slot) -> bool:
+        return not (self.closed or slot.dismissed or slot.predecessor)
 
     def _crashed(self, slot: Slot, death: Death, tasks: list[Task], now: float) -> None:
         starting, pid = slot.state is State.STARTING, slot.pid
@@ -197,8 +254,12 @@ class Fleet:
             # No retry can make a fresh worker smaller.
             too_large = death.cause == "memory-limit"
             is_dead = too_large or death.final or slot.crashes > self.rules.max_restarts
-            self.last_failure = death = death if too_large else replace(death, cause="start-failed")
-        respawn = not (is_dead or self.closed)
+            slot.start_failure = death = (
+                death if too_large else replace(death, cause="start-failed")
+            )
+            if not slot.predecessor:
+                self.last_failure = death
+        respawn = not is_dead and self._wants_a_worker(slot)
         delay = (0.0 if tasks else self.rules.backoff(slot.crashes)) if respawn else None
         self.outbox.emit(
             events.WorkerCrash,
@@ -224,7 +285,7 @@ class Fleet:
             self._set_deadline(slot, delay, now)
         elif respawn:
             self._spawn(slot, now)
-        elif not self.closed:
+        elif self._wants_a_worker(slot):
             slot.crashes = max(slot.crashes, self.rules.max_restarts)
             self._enter(slot, State.DEAD, now)
             self.outbox.emit(events.WorkerDead, worker=slot.index, stack=death.stack)
@@ -237,9 +298,7 @@ class Fleet:
         elif slot.state is State.BACKOFF:
             self._spawn(slot, now)
         elif slot.state is State.READY:
-            if not slot.tasks and (
-                slot in self.temporary or self._count_living() > self.rules.min_size
-            ):
+            if not slot.tasks and (slot in self.temporary or self._count_living() > self.min_size):
                 self._stop(slot, "idle", self.timing.exit_grace, now)
         elif slot.state is State.STARTING and not slot.fault:
             detail = f"it was not ready within start_timeout={self.rules.start_timeout:g} s"
@@ -255,7 +314,7 @@ class Fleet:
         for slot in self.slots:
             if slot.state in (State.BACKOFF, State.DEAD):
                 self._vacate(slot, None, now)
-                self._remove_if_temporary(slot)
+                self._remove_if_unused(slot)
             elif at_once and slot.state is not State.EMPTY:
                 self.kill(slot, "close", now)
             elif slot.state is State.STARTING and not slot.fault:
@@ -264,8 +323,7 @@ class Fleet:
                 self.released(slot, now)
 
     def _count_living(self) -> int:
-        own = self.slots[: self.rules.size]
-        return sum(s.state not in (State.EMPTY, State.DEAD) and s.ending != "idle" for s in own)
+        return sum(slot.is_in_use and slot.state is not State.DEAD for slot in self.own)
 
     def _spawn(self, slot: Slot, now: float) -> None:
         slot.tasks_left = self.rules.max_tasks_per_worker

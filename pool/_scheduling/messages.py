@@ -107,6 +107,14 @@ def cannot_start(rules: Rules, death: Death) -> WorkerCrashError:
     return _crash_error(message, death)
 
 
+def cannot_restart(rules: Rules, death: Death) -> WorkerCrashError:
+    return _crash_error(
+        f"Pool {rules.name!r} keeps its old settings, because a new worker could not start: "
+        f"{explain(death)}.",
+        death,
+    )
+
+
 def _crash_error(message: str, death: Death) -> WorkerCrashError:
     return WorkerCrashError(
         message,

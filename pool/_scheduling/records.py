@@ -87,8 +87,13 @@ class Task(Request):
 class Slot:
     """A place for one worker at a time."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, generation: int = 0) -> None:
         self.index = index
+        self.generation = generation  # The settings that its next worker starts with.
+        self.predecessor: Slot | None = None  # Whose place it takes once its worker is ready.
+        self.dismissed = False  # It gets no other worker.
+        self.start_failure: Death | None = None  # The latest.
+        self.pinned: list[Task] = []  # Tasks that only its present worker may run.
         self.state = State.EMPTY
         self.since = 0.0  # When it entered its state.
         self.deadline = NEVER
@@ -102,13 +107,18 @@ class Slot:
         self.stopping_tasks = 0  # The worker is killed if any of them does not stop in time.
         self.forget_worker()
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether it has a worker or wants one."""
+        return self.state is not State.EMPTY and self.ending != "idle"
+
     def forget_worker(self) -> None:
         self.worker = cast(Worker, None)  # Only used in a state that has a process.
         self.pid: int | None = None
         self.has_finished_a_task = False
         self.unresponsive_since: float | None = None  # By `Clock.awake`.
         self.taken_back: list[Task] = []  # When it was found not to respond.
-        self.retiring = False  # The worker ends once its tasks have.
+        self.retiring: ExitReason | None = None  # Why the worker ends once its tasks have.
         self.ending: ExitReason | None = None  # Why the pool is ending the worker, as planned.
         self.fault: Death | None = None  # Why the pool gave up on the worker.
         self.killed = False

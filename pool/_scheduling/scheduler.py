@@ -26,6 +26,7 @@ from .clock import Clock
 from .dispatcher import NOT_SHORT, Dispatcher, Pack
 from .fleet import Fleet
 from .records import Slot, Task
+from .restarts import Restarts
 from .stalls import Stalls
 from .states import AHEAD, DONE, QUEUED, SIGNALLED, STOPPING, State
 from .timeouts import Timeouts
@@ -46,6 +47,7 @@ class Scheduler:
         self._timeouts = Timeouts(self.rules, self._outbox, fleet.timing)
         self._clock = Clock(fleet.timing)
         self._stalls = Stalls(dispatcher, self._ahead, self._timeouts, self._clock)
+        self.restarts = Restarts(fleet)
 
     # Admission
 
@@ -89,7 +91,7 @@ class Scheduler:
     def _admit(self, task: Task, now: float) -> bool:
         rules, queue = self.rules, self.queue
         if queue.limited >= rules.max_queue and self.backlog() >= rules.max_queue:
-            lanes = rules.size * rules.concurrency
+            lanes = len(self.fleet.own) * rules.concurrency
             retry_after = (
                 self.estimates.get(task.estimate_key, NOT_SHORT) * (queue.count + 1) / lanes
             )
@@ -113,7 +115,7 @@ class Scheduler:
 
     def ready(self, slot: Slot, now: float) -> None:
         self.fleet.ready(slot, now)
-        self._dispatcher.dispatch(now)
+        self._workers_changed(now)
 
     def done(
         self,
@@ -217,6 +219,14 @@ class Scheduler:
             )
             if keeps_losing_workers or (task.phase is DONE and task in sent):
                 self.finish(task, "crash", messages.crashed(self.rules, task, pid, cause), now)
+        self._workers_changed(now)
+
+    def resize(self, size: int, min_size: int, now: float) -> None:
+        self.fleet.resize(size, min_size, now)
+        self._workers_changed(now)
+
+    def _workers_changed(self, now: float) -> None:
+        self.restarts.advance(now)
         if self.fleet.cannot_start:
             while waiting := self.queue.peek():
                 self._dispatcher.fail_to_start(waiting, now)
@@ -323,6 +333,7 @@ class Scheduler:
         """The periodic check. Call it every `Timing.check_interval` while `needs_checks`."""
         self._skip_pause(now)
         self._stalls.check(now)
+        self.restarts.advance(now)
         for task in self._stalls.streams_blocking_a_close(self.closed_inside):
             self.cancel(task, now, messages.closed_by_reader(self.rules, task))
         self._dispatcher.dispatch(now)

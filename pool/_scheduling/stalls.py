@@ -95,6 +95,8 @@ class Stalls:
     def _held_for(self, slot: Slot) -> float:
         """How long the slot has been of no use to tasks in line, in multiples of the wait."""
         fleet, timing = self._fleet, self._timing
+        if slot.dismissed:
+            return NEVER
         if slot.state is State.DEAD or (slot in fleet.free and slot in fleet.temporary):
             return NEVER  # A temporary worker is only free if it may not take the task.
         if slot.state is not State.READY or slot in fleet.free:
@@ -122,7 +124,7 @@ class Stalls:
     def _retire_unneeded(self, now: float) -> None:
         """A temporary worker ends once one of the pool's own does something other than stream."""
         fleet = self._fleet
-        if fleet.temporary and any(self._is_open(slot) for slot in fleet.slots[: self._rules.size]):
+        if fleet.temporary and any(self._is_open(slot) for slot in fleet.own):
             for slot in list(fleet.temporary):
                 fleet.retire_temporary(slot, now)
 

@@ -43,12 +43,12 @@ TASK_CHANGES = (
     ("RUNNING OFF_CLOCK PROBED SIGNALLED STOPPING", "DONE", "it ends, or its worker does"),
 )
 SLOT_CHANGES = (
-    ("EMPTY", "STARTING", "the pool starts or grows, or replaces a worker"),
+    ("EMPTY", "STARTING", "the pool starts or grows, or needs a replacement or a successor"),
     ("STARTING", "READY", "the worker says so"),
     ("STARTING READY", "STOPPING", "the pool tells the worker to exit, or kills it"),
     ("STARTING READY STOPPING", "EMPTY", "the process is gone"),
     ("EMPTY", "BACKOFF", "the worker crashed, and the next one has to wait"),
     ("EMPTY", "DEAD", "the worker failed to start, and no restart is left"),
     ("BACKOFF DEAD", "STARTING", "the wait is over, or work arrives for a dead slot"),
-    ("BACKOFF DEAD", "EMPTY", "the pool closes, or no longer needs a temporary worker"),
+    ("BACKOFF DEAD", "EMPTY", "the pool closes, or dismisses the slot, or needs no temporary one"),
 )

@@ -45,6 +45,18 @@ class Variables:
             self.pinned |= names
             self._reusable.clear()
 
+    def needs_at_start(
+        self, roots: list[Entry], since: float, snapshots: dict[int, dict[str, Any]]
+    ) -> Needs:
+        """As `needs`, for a worker whose initializer has assigned nothing yet."""
+        pinned, self.pinned = self.pinned, set()
+        self._reusable.clear()
+        try:
+            return self.needs(roots, since, snapshots)
+        finally:
+            self.pinned = pinned
+            self._reusable.clear()
+
     def needs(
         self, roots: list[Entry], since: float, snapshots: dict[int, dict[str, Any]]
     ) -> Needs:

@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from contextvars import Context
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from ..._death import Death
@@ -50,6 +50,10 @@ class DaskSpawner:
 
     def launch(self, listener: LinkListener) -> DaskLink:
         return DaskLink(*self._link_arguments, listener)
+
+    def with_env(self, env: dict[str, str]) -> DaskSpawner:
+        nodes, spec, loop = self._link_arguments
+        return DaskSpawner(nodes, replace(spec, env=env), loop)
 
     def import_path(self) -> list[str]:
         """A worker takes its node's path."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 
 from ..._death import Death
 from ..._loops.loop import Callback, Loop, nothing
 from ..._platform import processes, system
 from ..launcher import Capabilities, LinkListener, WorkerSpec
 from .command import import_path
-from .inherited import pin_inherited
+from .inherited import PinnedSpec, pin_inherited
 from .installation import UPGRADED, CannotStart, package_is_unchanged
 from .link import LocalLink
 from .template import Template, Worker
@@ -35,12 +36,12 @@ class LocalLauncher:
 
     def open(self, spec: WorkerSpec, loop: Loop) -> LocalSpawner:
         system.require_posix()
-        return LocalSpawner(spec, loop)
+        return LocalSpawner(pin_inherited(spec), loop)
 
 
 class LocalSpawner:
-    def __init__(self, spec: WorkerSpec, loop: Loop) -> None:
-        self._spec = pin_inherited(spec)
+    def __init__(self, spec: PinnedSpec, loop: Loop) -> None:
+        self._spec = spec
         self._loop = loop
         self._sys_path: list[str] = []
         self._import_path: list[str] = []
@@ -101,6 +102,9 @@ class LocalSpawner:
         for worker in unstarted:
             self._place(worker)
         self._on_closed()
+
+    def with_env(self, env: dict[str, str]) -> LocalSpawner:
+        return LocalSpawner(replace(self._spec, env=env), self._loop)
 
     def import_path(self) -> list[str]:
         if sys.path != self._sys_path:
