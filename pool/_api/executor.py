@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from time import monotonic
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
@@ -23,9 +24,11 @@ from .._stats import TaskStats
 from .._transport import wire
 from .._worker.chunks import ARGUMENT, ARGUMENTS
 from .base import PoolBase
+from .batch import Items
 from .batch_tasks import Plan
 from .executor_errors import ShutDownError, as_standard_error
 from .executor_map import ExecutorMap
+from .executor_stream import ExecutorStream
 from .future import FutureCall, TaskFuture
 from .loop_thread import LoopThread
 from .options import PoolOptions, resized
@@ -227,6 +230,27 @@ class Executor(PoolBase, concurrent.futures.Executor):
         )
         batch = ExecutorMap(self._core, self._start(), plan, self._shut_down_error)
         return batch.start(iterables, buffersize, deadline)
+
+    @overload
+    def stream(
+        self, fn: Callable[[*Ts], Items[T]], /, *args: *Ts, timeout: Timeout = ...
+    ) -> AbstractContextManager[Iterator[T], None]: ...
+    @overload
+    def stream(
+        self, fn: str, /, *args: Any, timeout: Timeout = ...
+    ) -> AbstractContextManager[Iterator[Any], None]: ...
+    def stream(  # type: ignore[misc]
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
+    ) -> AbstractContextManager[Iterator[Any], None]:
+        """As `Pool.stream`, but blocking. Use `with executor.stream(...) as items`, and `for`."""
+        if unknown:
+            raise messages.unexpected_keywords("stream", unknown)
+        return ExecutorStream(self, self._start(), fn, args, timeout, self._shut_down_error)
+
+    def stacks(self) -> dict[int, str]:
+        """As `Pool.stacks`, but blocking."""
+        thread = self._own_thread()
+        return thread.stacks() if thread else {}
 
     def _own_thread(self) -> LoopThread | None:
         """The loop thread, if it has been started in this process."""

@@ -10,10 +10,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Sequence
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import Context
 from typing import Any, TypeVar
 
+from .._engine import readers
 from .._engine.call import Call
 from .._engine.task_list import abort_task, unfinished
 from .._loops.inbox import Inbox
@@ -46,12 +47,13 @@ class LoopThread:
         self.accepting = threading.RLock()
         self.stopped = self.is_open = False
         self._opened: Future[None] = Future()
-        self._ended = threading.Event()
+        self._ended: Future[None] = Future()
         self._pool = pool
         self._is_serving = False
         # For each unfinished map, the function that cancels the items it has not yet submitted.
         self.unfinished_maps: set[Callback] = set()
         self._spawned: set[Future[Any]] = set()
+        self.streams: dict[Call, threading.Thread] = {}  # The open ones, and who last read each.
         self._inbox: Inbox[Call | Callback] = Inbox(self._schedule, self._drain)
         self.post = self._inbox.post
         # An empty context, so that listeners and callbacks see no request's variables.
@@ -88,7 +90,7 @@ class LoopThread:
     def _end(self) -> None:
         self.stopped = True
         _running.discard(self)
-        self._ended.set()
+        self._ended.set_result(None)
 
     async def _serve(self) -> None:
         try:
@@ -124,6 +126,25 @@ class LoopThread:
         future.add_done_callback(self._spawned.discard)
         return future
 
+    def wait_for(self, answer: Future[Any]) -> bool:
+        """Wait until the loop has given the answer. Returns false if the loop ended first."""
+        wait([answer, self._ended], return_when=FIRST_COMPLETED)
+        return answer.done()
+
+    def stacks(self) -> dict[int, str]:
+        """Also answers during a shutdown, which a stuck task may be holding up."""
+        self.refuse_to_block()
+        answer: Future[dict[int, str]] = Future()
+
+        async def ask() -> None:
+            try:
+                answer.set_result(await self._pool.stacks())
+            except Exception as error:
+                answer.set_exception(error)
+
+        self.post(lambda: self.driver.ended or self.driver.loop.spawn(ask))
+        return answer.result() if self.wait_for(answer) else {}
+
     def refuse_to_block(self) -> None:
         if self.is_current():
             raise RuntimeError(
@@ -132,12 +153,14 @@ class LoopThread:
             )
 
     def stop(self, *, cancel_futures: bool = False, destroy: bool = False) -> None:
+        inside = readers.inside.get()
+
         def stop() -> None:
             if cancel_futures:
                 for cancel_unsent in list(self.unfinished_maps):
                     cancel_unsent()
                 self.withdraw(None)
-            self.driver.close(at_once=destroy)
+            self.driver.close(at_once=destroy, inside=inside)
             self._stopping.set()
 
         if self.pid == os.getpid():
@@ -149,7 +172,7 @@ class LoopThread:
         self.refuse_to_block()
         try:
             # Before Python 3.13, a thread whose join is interrupted is wrongly marked as ended.
-            self._ended.wait()
+            self._ended.result()
         except KeyboardInterrupt:
             self.stop(cancel_futures=True, destroy=True)
             raise
@@ -216,6 +239,10 @@ def _finish_at_exit() -> None:
     interrupted = isinstance(error, KeyboardInterrupt) and not hasattr(sys, "ps1")
     threads = [thread for thread in list(_running) if thread.pid == os.getpid()]
     for thread in threads:
+        for stream, reader in thread.streams.copy().items():
+            # Nobody may ever read on, and the stream would keep the program from ending.
+            if reader is threading.main_thread() or reader.daemon or not reader.is_alive():
+                thread.interrupt(stream)
         thread.stop(cancel_futures=interrupted, destroy=interrupted)
     for thread in threads:
         thread.join()

@@ -14,6 +14,7 @@ from ..events import Outcome
 from .base import PoolBase
 
 _OUTSIDE = "Read a stream inside `async with pool.stream(...) as items:`"
+NOT_YET = object()
 
 
 class Stream(Call):
@@ -54,6 +55,9 @@ class Stream(Call):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.leave()
+
+    def leave(self) -> None:
         unread = self._items or self._loading or self._loaded or self.value is not None
         self._inside, self._cut_short = False, bool(unread or self.outcome is None)
         self._stop(None)
@@ -76,16 +80,22 @@ class Stream(Call):
     async def __anext__(self) -> Any:
         if (driver := self._driver) is None:
             raise RuntimeError(_OUTSIDE)
+        while (item := self.take(driver)) is NOT_YET:
+            if self.is_awaited():
+                raise RuntimeError("Another task is already reading this stream")
+            self.waiter = driver.loop.waiter()
+            await self.waiter
+        return item
+
+    def take(self, driver: Driver) -> Any:
+        """The next item, or `NOT_YET` if the reader must wait for `deliver` and try again."""
         while True:
             if self._loaded is not None:
                 (outcome, value), self._loaded = self._loaded, None
                 break
             if self._loading or not (self._items or self.delivered):
-                if self.is_awaited():
-                    raise RuntimeError("Another task is already reading this stream")
-                self.waiter = driver.loop.waiter()
-                await self.waiter
-            elif self._items:
+                return NOT_YET
+            if self._items:
                 item, cost = self._items.popleft()
                 self._freed += cost
                 if self._freed >= wire.STREAM_WINDOW / 2:
