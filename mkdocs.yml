@@ -84,6 +84,7 @@ nav:
           - Overload: overload.md
       - Fit it into a program:
           - web-servers.md
+          - django.md
           - bots.md
           - Testing and coverage: testing.md
   - Operations:

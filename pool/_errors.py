@@ -9,7 +9,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+_DJANGO_ADVICE = dict.fromkeys(
+    ("Apps aren't loaded yet", "Models aren't loaded yet", "but settings are not configured"),
+    "Django is not set up in the worker. Use glasspool.django.Executor, or give the pool "
+    "initializer=django.setup.",
+)
 _ADVICE = {
+    **_DJANGO_ADVICE,
+    "call this from an async context": "Pickling it runs a Django query. Load it first, as with "
+    "list(queryset), or pass a primary key.",
     "'generator'": "To get a generator's items, run it with Pool.stream(), or return a list.",
     "No module named": "The module must be importable on both sides, and on every Dask node.",
     "memoryview": "Pass bytes, or the SharedBuffer itself instead of its view.",
@@ -21,6 +29,14 @@ _ADVICE = {
     "through inheritance": "Pass it to a local pool in initargs, or use a manager's proxy.",
     "SharedBuffer": "See docs/buffers.md.",
 }
+
+
+def advise_on_django(error: BaseException) -> None:
+    """Add a note with the cure, if the error comes from a worker that has not set Django up."""
+    if type(error).__module__ == "django.core.exceptions":
+        for clue, advice in _DJANGO_ADVICE.items():
+            if clue in safe_str(error):
+                error.add_note(advice)
 
 
 @public

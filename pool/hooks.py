@@ -55,9 +55,10 @@ class Hook:
         worker_module: The name of a module for workers to import. It must have
             `configure(settings, worker: WorkerView)`, which is called before the pool's own
             module loads, and again whenever settings are sent. It may have `scope(context)`,
-            which returns a context manager to run a task in, and `close()`, which is called at
-            a planned exit. An exception from `scope` fails the task; one from `configure` is a
-            crash of the worker.
+            which returns a context manager to run a task in; `clean_up()`, which is called after
+            the initializer and after each task's answer is sent, in the same thread; and
+            `close()`, which is called at a planned exit. An exception from `scope` fails the
+            task; one from `configure` or `clean_up` is a crash of the worker.
     """
 
     worker_module: str | None = None

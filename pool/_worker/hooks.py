@@ -41,12 +41,14 @@ class WorkerHooks:
     def __init__(self, control: Control) -> None:
         self._control = control
         self._modules: dict[str, Any] = {}
+        self._clean_ups: list[Any] = []
 
     def configure(self, settings: dict[str, bytes | None]) -> None:
         for name, pickled in settings.items():
             if pickled or name in self._modules:
                 module = self._modules[name] = import_module(name, False)
                 module.configure(pickled and loads(pickled), View(name, self._control))
+        self._clean_ups = [m.clean_up for m in self._modules.values() if hasattr(m, "clean_up")]
 
     def scope(self, contexts: dict[str, object]) -> Any:
         """Enters each module's scope, and returns a context manager that leaves them."""
@@ -58,6 +60,10 @@ class WorkerHooks:
                 if scope := getattr(self._modules.get(name), "scope", None):
                     stack.enter_context(scope(context))
             return stack.pop_all()
+
+    def clean_up(self) -> None:
+        for clean_up in self._clean_ups:
+            clean_up()
 
     def close(self) -> None:
         for module in self._modules.values():

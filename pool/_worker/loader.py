@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .._errors import UnknownTaskError
+from .._errors import UnknownTaskError, advise_on_django
 from .._in_worker import RunningTask, loading, registry
 from .._pickling.members import members_of
 from .._scripts.record import MAIN, cannot_cross
@@ -97,6 +97,7 @@ class Loader:
                 'if the pool is used under `if __name__ == "__main__":`. In a notebook, do the '
                 "set-up in the pool's initializer."
             )
+        advise_on_django(error)
         return None
 
     def resolve(self, target: Any) -> Any:

@@ -6,6 +6,7 @@ import os
 import sys
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
+from .._errors import advise_on_django
 from .._in_worker import RunningTask, process, registry
 from .._platform.import_hooks import after_import
 from .._scripts.store import store
@@ -57,6 +58,8 @@ class Worker:
         loaded = self._loader.start(self._config.pop("to_load"), self._initialize)
         # A directory that the module or initializer has chosen stays.
         self._follows_caller = self._config["follows_caller"] and directory == current_directory()
+        if self._runner.hooks is not None:
+            self._runner.hooks.clean_up()
         self._runner.reset_cpu()
         flush_output()
         self._channel.send(wire.READY, 0, dumps((list(registry), loaded), 5))
@@ -144,6 +147,7 @@ def run(fds: list[int]) -> NoReturn:
     except BaseException as error:
         from .._pickling.exceptions import format_error
 
+        advise_on_django(error)
         channel.send(wire.START_FAILED, 0, format_error(error).encode())
     else:
         try:

@@ -64,6 +64,8 @@ class Runner:
         finally:
             process.only_task = task.target = None
             del self.control.tasks[task_id]
+        if self.hooks is not None:
+            self.hooks.clean_up()
 
     def _execute(self, task: RunningTask, kind: int, payload: bytes | ReceivedPayload) -> None:
         run_time = 0.0
