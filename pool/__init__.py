@@ -4,6 +4,7 @@
 # modules that workers need define TYPE_CHECKING themselves instead of importing typing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._api.batched import Batched, BlockingBatched
     from ._api.executor import Executor
     from ._api.future import TaskFuture
     from ._api.pool import Pool
@@ -43,6 +44,7 @@ else:
             "_errors": "NoPoolError PoolClosedError PoolError QueueFullError QueueWaitError "
             "RejectedError RemoteError SerializationError TaskCancelled TaskTimeoutError "
             "TaskAbortedError UnknownTaskError WorkerCrashError",
+            "_api.batched": "Batched BlockingBatched",
             "_api.executor": "Executor",
             "_api.future": "TaskFuture",
             "_api.pool": "Pool",
@@ -58,6 +60,8 @@ else:
     )
 
 __all__ = [
+    "Batched",
+    "BlockingBatched",
     "Executor",
     "NoPoolError",
     "Pool",

@@ -21,7 +21,7 @@ PUBLIC = {
     *("register", "cancelled", "check_cancelled", "worker_state", "is_worker", "TaskCancelled"),
     *("PoolError", "RejectedError", "QueueFullError", "QueueWaitError", "TaskTimeoutError"),
     *("WorkerCrashError", "UnknownTaskError", "SerializationError", "RemoteError"),
-    *("PoolClosedError", "NoPoolError"),
+    *("PoolClosedError", "NoPoolError", "Batched", "BlockingBatched"),
     *("labels", "TaskAbortedError", "TaskFuture", "report_progress", "Progress"),
     *("task_info", "worker_info", "TaskInfo", "WorkerInfo"),
 }

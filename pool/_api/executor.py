@@ -26,6 +26,7 @@ from .._worker.chunks import ARGUMENT, ARGUMENTS
 from .base import PoolBase
 from .batch import Items
 from .batch_tasks import Plan
+from .batched import AsyncBatchFunction, BatchFunction, BlockingBatched, grouper
 from .executor_errors import ShutDownError, as_standard_error
 from .executor_map import ExecutorMap
 from .executor_stream import ExecutorStream
@@ -34,6 +35,7 @@ from .loop_thread import LoopThread
 from .options import PoolOptions, resized
 from .pool import Pool
 
+A = TypeVar("A")
 P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -174,6 +176,12 @@ class Executor(PoolBase, concurrent.futures.Executor):
             raise messages.unexpected_keywords("run", unknown)
         call = self._call(fn, args, timeout)
         call.priority = whole("priority", priority)
+        try:
+            return self._run(call)
+        finally:
+            del call  # See `_run`.
+
+    def _run(self, call: FutureCall) -> Any:
         thread = call.future._thread
         thread.refuse_to_block()
         future = self._submit(call)
@@ -269,6 +277,44 @@ class Executor(PoolBase, concurrent.futures.Executor):
         """
         task_id, thread = whole("task_id", task_id), self._own_thread()
         return thread is not None and thread.abort(task_id)
+
+    @overload
+    def batched(
+        self,
+        fn: AsyncBatchFunction[A, T],
+        max_size: int = ...,
+        max_wait: float = ...,
+        *,
+        timeout: Timeout = ...,
+    ) -> BlockingBatched[A, T]: ...
+    @overload
+    def batched(
+        self,
+        fn: BatchFunction[A, T],
+        max_size: int = ...,
+        max_wait: float = ...,
+        *,
+        timeout: Timeout = ...,
+    ) -> BlockingBatched[A, T]: ...
+    @overload
+    def batched(
+        self, fn: str, max_size: int = ..., max_wait: float = ..., *, timeout: Timeout = ...
+    ) -> BlockingBatched[Any, Any]: ...
+    def batched(
+        self, fn: Any, max_size: int = 32, max_wait: float = 0, *, timeout: Timeout = DEFAULT
+    ) -> BlockingBatched[Any, Any]:
+        """As `Pool.batched`, but the function blocks. Items from all threads share batches."""
+        grouping = grouper(self._core, fn, max_size, max_wait, timeout)
+
+        def submit(item: Any, /, *, priority: int = 0) -> Any:
+            call = self._call(fn, item, timeout)
+            grouping.enlist(call, priority)
+            try:
+                return self._run(call)
+            finally:
+                del call  # See `_run`.
+
+        return submit
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""

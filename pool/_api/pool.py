@@ -31,6 +31,7 @@ from .._scheduling.messages import unexpected_keywords
 from .._scheduling.rules import default_backoff
 from .base import PoolBase
 from .batch import Batch, Items, Progress
+from .batched import AsyncBatchFunction, Batched, BatchFunction, grouper, run_item
 from .options import Environment, check_initargs, configure, resized
 from .stream import Stream
 
@@ -309,6 +310,47 @@ class Pool(PoolBase):
         if unknown:
             raise unexpected_keywords("stream", unknown)
         return self._core.prepare(Stream(self), fn, args, timeout)
+
+    @overload
+    def batched(
+        self,
+        fn: AsyncBatchFunction[A, T],
+        max_size: int = ...,
+        max_wait: float = ...,
+        *,
+        timeout: Timeout = ...,
+    ) -> Batched[A, T]: ...
+    @overload
+    def batched(
+        self,
+        fn: BatchFunction[A, T],
+        max_size: int = ...,
+        max_wait: float = ...,
+        *,
+        timeout: Timeout = ...,
+    ) -> Batched[A, T]: ...
+    @overload
+    def batched(
+        self, fn: str, max_size: int = ..., max_wait: float = ..., *, timeout: Timeout = ...
+    ) -> Batched[Any, Any]: ...
+    def batched(
+        self, fn: Any, max_size: int = 32, max_wait: float = 0, *, timeout: Timeout = DEFAULT
+    ) -> Batched[Any, Any]:
+        """Turn a function of a list into an async function of one item.
+
+        `fn` returns one result for each item. An exception among them fails that item alone.
+        A free worker takes all the items that wait, up to `max_size`. With `max_wait`, an item
+        waits at most that long for others, even if a worker is free. `timeout` is for one call
+        of `fn`. Each item is a submission of its own.
+        """
+        grouping = grouper(self._core, fn, max_size, max_wait, timeout)
+
+        async def submit(item: Any, /, *, priority: int = 0) -> Any:
+            call = self._core.prepare(Call(), fn, item, timeout)
+            grouping.enlist(call, priority)
+            return await run_item(self._core.open(), call)
+
+        return submit
 
     # Changing a running pool
 

@@ -212,6 +212,7 @@ class Driver:
         self.scheduler.note_closed_inside(inside)
         if at_once:
             self.scheduler.destroy(monotonic())
+        self.scheduler.stop_waiting_for_items(monotonic())
         self.notify()
         self.settle()
 

@@ -21,6 +21,7 @@ from .._scripts.script import find_script, seeds_of_the_script
 from .._scripts.settings import capture_settings
 from .._scripts.variables import Copies, Variables
 from .._transport.codec import INLINE_LIMIT, Packer, dumps
+from .._transport.separate import separate
 from .._transport.shortcuts import LONG_TEXT, quicker_text
 from .call import Call
 from .config import Config
@@ -176,6 +177,25 @@ class Packing:
             entries = list(dict.fromkeys(referred_to))
             referred_to.clear()
         return calls, Frozen(dumps(None), [], entries)
+
+    def pack_item(self, call: Call, carrier: Frozen) -> object:
+        """What to put in a group's message for the item. Raises `SerializationError`.
+
+        `carrier` goes in the same message, and brings along what the item needs of the script.
+        """
+        referred_to = self._entries.referred_to.entries
+        try:
+            packed = separate(call.args, self._packer.pack(call.args))
+            if referred_to:
+                self._needs(call.globals, entries := list(dict.fromkeys(referred_to)))
+                carrier.entries += entries
+        except (KeyboardInterrupt, SerializationError):
+            raise
+        except BaseException as error:
+            raise SerializationError.about("argument", "pickled", error) from error
+        finally:
+            referred_to.clear()
+        return packed
 
     def _needs(self, submitted: Globals, roots: list[Entry]) -> Needs:
         self._variables.calls += 1

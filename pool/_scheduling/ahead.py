@@ -41,7 +41,7 @@ class HandingAhead:
             if is_full or not slot.tasks_left or slot.retiring or slot.pinned:
                 continue
             task = self._dispatcher.next_task(now)
-            is_short = task is not None and task.expected_time <= timing.ahead_work
+            is_short = task and not task.grouping and task.expected_time <= timing.ahead_work
             if task is None or not is_short or (task.may_hold_a_lane and fleet.temporary):
                 fleet.may_have_room = dict.fromkeys([slot, *slots])
                 break

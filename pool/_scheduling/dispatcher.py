@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from .. import events
 from .._errors import RejectedError, name_the_task
 from .._timing import NEVER
 from . import messages
 from .fleet import Fleet
+from .groups import Groups, unfinished_members
 from .queue import Estimates, Queue
-from .records import LARGE, SMALL, Size, Slot, Task
-from .states import AHEAD, DONE, NEW, OFF_CLOCK, QUEUED, RUNNING, STOPPING, Phase
+from .records import LARGE, SMALL, Group, Grouping, Size, Slot, Task
+from .states import AHEAD, DONE, GROUPED, NEW, OFF_CLOCK, QUEUED, RUNNING, STOPPING, Phase
 
 # Makes a task ready to send and gives its size, or else says how the task ends.
 Pack = Callable[[Any], Size | tuple[events.Outcome, BaseException]]
@@ -24,6 +25,7 @@ class Dispatcher:
     def __init__(self, fleet: Fleet, pack: Pack) -> None:
         self.fleet, self.rules, self._outbox, self._pack = fleet, fleet.rules, fleet.outbox, pack
         self.queue = Queue(self.rules.max_queue_wait)
+        self.groups = Groups(self.queue, self._outbox)
         self.estimates = Estimates()
         self.unfinished: dict[int, Task] = {}
         self.held_places: set[int] = set()  # Of batches that have more tasks to submit.
@@ -32,6 +34,8 @@ class Dispatcher:
         """Start waiting tasks in the free lanes, and start workers for the rest if allowed."""
         free, temporary, queue = self.fleet.free, self.fleet.temporary, self.queue
         while free and (task := self.next_task(now)):
+            if task.grouping and not (task := self._form_group(task, task.grouping, now)):
+                continue
             if self.rules.concurrency == 1 and not temporary:
                 slot = free.popitem()[0]
             elif fit := [s for s in free if not task.may_hold_a_lane or temporary.get(s, True)]:
@@ -40,7 +44,10 @@ class Dispatcher:
                     del free[slot]
             else:
                 break
-            queue.pop()
+            if task.members:
+                self._start_members(slot, task, now)
+            else:
+                queue.pop()
             self.send(slot, task, NEVER, now)
             self.start(slot, task, now)
             if temporary and task.may_hold_a_lane and slot in temporary:
@@ -113,15 +120,26 @@ class Dispatcher:
     def take_back(self, slot: Slot, task: Task) -> None:
         """The worker will never run the task. If its caller still waits, it is in line again."""
         started = task.phase is not AHEAD
+        if task.members:
+            task.outcome = "cancelled"  # Its items will form a new group.
+            for item in unfinished_members(task):
+                del self.groups.running[item]
+                self._put_back(item, started)
         self.unassign(slot, task, QUEUED if task.outcome is None else DONE)
         slot.tasks_left += 1
         if task.outcome is None:
-            if started:
-                task.started = task.stuck_since = None
-                task.times_taken_back += 1
-                self.queue.readmit(task)
+            self._put_back(task, started)
+
+    def _put_back(self, task: Task, started: bool) -> None:
+        if started:
+            task.started = task.stuck_since = None
+            task.times_taken_back += 1
+            self.queue.readmit(task)
+        if task.grouping:
+            self.groups.add(task, task.grouping)
+        else:
             self.queue.push(task)
-            self._outbox.wake(self.queue.expiry(task))
+        self._outbox.wake(self.queue.expiry(task))
 
     def reject(self, task: Task, error: RejectedError, wait: float | None, now: float) -> None:
         self._leave_queue(task)
@@ -147,10 +165,15 @@ class Dispatcher:
         """Release the caller, unless that has been done. The task may stay on its worker."""
         if task.outcome is not None:
             return
+        if task.members:
+            self._finish_group(cast(Group, task), outcome, value, now)
+            return
         task.outcome, task.value = outcome, value
         if outcome != "ok":
             name_the_task(value, task.id, task.labels)
             self._leave_queue(task)
+            if task.phase is GROUPED:
+                self._leave_group(task, now)
             if task.started is not None:
                 task.duration = task.duration or now - task.started
             elif task.worker is None or task.times_taken_back:
@@ -166,3 +189,59 @@ class Dispatcher:
             task.phase = DONE
             self.queue.remove(task)
             self.queue.compact()
+            if task.grouping:
+                self.groups.remove(task)
+
+    # Items of a `batched` function
+
+    def _form_group(self, first: Task, grouping: Grouping, now: float) -> Task | None:
+        """The packed group of the item at the head of the line. None if all its items failed."""
+        self.queue.pop()
+        group = grouping.new_group(first)
+        for item in self.groups.take(first):
+            if now - item.submitted > self.rules.max_queue_wait:
+                self.expire(item, now)
+            elif error := group.add(item):
+                self.finish(item, "error", error, now)
+            elif len(group.members) == grouping.max_size:
+                break
+        if not group.members:
+            return None
+        if not isinstance(packed := self._pack(group), Size):
+            self.finish(group, *packed, now)
+            return None
+        group.phase, group.packed_size, group.expected_time = QUEUED, packed, NOT_SHORT
+        group.submitted = first.submitted
+        group.times_taken_back = max(item.times_taken_back for item in group.members)
+        self.queue.add(group)
+        return group
+
+    def _start_members(self, slot: Slot, group: Task, now: float) -> None:
+        group.worker = slot.index  # So that its own start has no event.
+        for item in group.members:
+            self.start(slot, item, now)
+            item.phase, item.deadline = GROUPED, NEVER
+            self.groups.remove(item)
+            self.groups.running[item] = group
+        self.queue.compact()
+
+    def _leave_group(self, item: Task, now: float) -> None:
+        """The item ends before its group, and is charged its share of the time so far."""
+        group = self.groups.running.pop(item)
+        item.phase, item.duration = DONE, (now - (item.started or now)) / len(group.members)
+
+    def _finish_group(self, group: Group, outcome: events.Outcome, value: Any, now: float) -> None:
+        """The items' durations add up to the group's, so that sums of them stay true."""
+        group.outcome = outcome
+        ends = group.split(outcome, value)
+        duration = group.duration or (0.0 if group.started is None else now - group.started)
+        uncharged = max(duration - sum(item.duration for item in group.members), 0.0)
+        for item, _, _ in ends:
+            if self.groups.running.pop(item, None):
+                item.phase, item.duration = DONE, uncharged / len(ends)
+                item.started = group.started
+        for item, its_outcome, its_value in ends:
+            self.finish(item, its_outcome, its_value, now)
+        if outcome == "ok" and (grouping := (item := group.members[0]).grouping):
+            # The least that an item can take, so that none is refused for a wait that is not real.
+            self.estimates.observe(item.estimate_key, duration / grouping.max_size)

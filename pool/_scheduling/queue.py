@@ -5,13 +5,12 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from functools import partial
-from heapq import heapify, heappop, heappush
 from itertools import islice
 
 from .._timing import NEVER
+from .line import Line
 from .records import Slot, Task
-from .states import AHEAD, QUEUED, State
+from .states import AHEAD, State
 
 _MAX_ESTIMATES = 4096
 
@@ -30,13 +29,15 @@ class Estimates(dict[str, float]):
 class Queue:
     """A task is counted from `add` to `remove`, also while it is with a worker, handed ahead.
 
-    It is in line from `push` to `pop`. One that leaves the line early only changes its phase,
-    and is skipped, so that cancelling costs the same at any depth.
+    It is in line from `push` to `pop`.
     """
 
+    new_line = Line
+
     def __init__(self, max_wait: float) -> None:
-        self.line: list[tuple[float, int, Task]] = []
-        self.pop = partial(heappop, self.line)  # Removes the task that `peek` returned.
+        self._line = line = self.new_line()
+        self.line, self.push, self.pop = line.heap, line.push, line.pop
+        self.peek, self.peek_unblocking = line.peek, line.peek_unblocking
         self.count = 0
         self.limited = 0  # Those that are subject to the limits.
         self._max_wait = max_wait
@@ -77,33 +78,8 @@ class Queue:
             del self._by_age[task]
             insort(self._readmitted, task, key=self.expiry)
 
-    def push(self, task: Task) -> None:
-        task.phase = QUEUED
-        heappush(self.line, (-task.priority, task.place or task.id, task))
-
-    def peek(self) -> Task | None:
-        line = self.line
-        while line:
-            task = line[0][2]
-            if task.phase is QUEUED:
-                return task
-            heappop(line)
-        return None
-
-    def peek_unblocking(self) -> Task | None:
-        """As `peek`, but a task that cannot come to hold a lane is first moved to the head."""
-        head = self.peek()
-        if head is not None and head.may_hold_a_lane:
-            others = (e for e in self.line if e[2].phase is QUEUED and not e[2].may_hold_a_lane)
-            if entry := min(others, default=None):
-                heappush(self.line, (-NEVER, entry[1], entry[2]))
-                return entry[2]
-        return head
-
     def compact(self) -> None:
-        if len(self.line) > 2 * self.count + 32 or not self.count:
-            self.line[:] = [entry for entry in self.line if entry[2].phase is QUEUED]
-            heapify(self.line)
+        self._line.compact(self.count)
 
     def expiry(self, task: Task) -> float:
         return NEVER if task.in_batch else task.submitted + self._max_wait

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import enum
 from collections import deque
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from .._death import Death
 from .._labels import NO_LABELS
@@ -40,6 +40,7 @@ class Request:
     place: int = 0  # If set, it stands in line as if this were its id.
     is_stream: bool = False
     may_hold_a_lane: bool = False  # A stream that was not opened inside another stream's block.
+    grouping: Grouping | None = None  # Set for an item of a `batched` function.
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -75,6 +76,12 @@ class Task(Request):
     wait: float = 0.0
     duration: float = 0.0
 
+    # Of a `Group`, the items that it runs. It is no field, so that other tasks pay nothing for it.
+    if TYPE_CHECKING:
+        members: Sequence[Task] = ()
+    else:
+        members = ()
+
     def __lt__(self, other: Task) -> bool:
         """Orders the tasks that share a place in line."""
         return self.id < other.id
@@ -82,6 +89,30 @@ class Task(Request):
     def is_paused(self) -> bool:
         """Whether it is a stream that can send no more until its reader reads on."""
         return False
+
+
+class Group(Task):
+    """The task that a worker runs for several items of a `batched` function. It has no caller."""
+
+    __slots__ = ()
+
+    def add(self, item: Any) -> BaseException | None:
+        """Make the item one of the `members`, or return why it cannot be sent."""
+        raise NotImplementedError
+
+    def split(self, outcome: Outcome, value: Any) -> list[tuple[Task, Outcome, Any]]:
+        """How each unfinished member ends, given how the group has."""
+        raise NotImplementedError
+
+
+class Grouping(Protocol):
+    """Stands for one `batched` function."""
+
+    max_size: int
+    max_wait: float
+
+    def new_group(self, first: Any) -> Group:
+        """One with no members yet."""
 
 
 class Slot:

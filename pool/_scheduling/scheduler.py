@@ -25,6 +25,7 @@ from .ahead import HandingAhead
 from .clock import Clock
 from .dispatcher import NOT_SHORT, Dispatcher, Pack
 from .fleet import Fleet
+from .groups import submissions, unfinished_members
 from .records import Slot, Task
 from .restarts import Restarts
 from .stalls import Stalls
@@ -42,6 +43,7 @@ class Scheduler:
         self.unfinished, self.finish = dispatcher.unfinished, dispatcher.finish
         # Streams and batches that a close was called from, each with `Clock.awake` at that time.
         self.closed_inside: dict[int, float] = {}
+        self._groups = dispatcher.groups
         self._ahead = HandingAhead(dispatcher)
         self.balance = self._ahead.balance
         self._timeouts = Timeouts(self.rules, self._outbox, fleet.timing)
@@ -73,7 +75,10 @@ class Scheduler:
         if task.priority > self._ahead.lowest_priority:
             self._ahead.recall_all(now)
         self.queue.add(task)
-        self.queue.push(task)
+        if task.grouping is None:
+            self.queue.push(task)
+        else:
+            self._groups.add(task, task.grouping)
         if fleet.free or fleet.elastic:
             self._dispatcher.dispatch(now)
 
@@ -166,7 +171,9 @@ class Scheduler:
             self._time_out(slot, task, stack, now)
 
     def progress(self, slot: Slot, task: Task, done: float, total: float | None) -> None:
-        if task.outcome is None:
+        for item in unfinished_members(task):
+            self.progress(slot, item, done, total)
+        if task.outcome is None and not task.members:
             task.progress = done, total
             self._outbox.emit_latest(
                 events.TaskProgress,
@@ -210,10 +217,10 @@ class Scheduler:
                 self._report_timeout(slot, task, death.stack, now)
             self._dispatcher.unassign(slot, task)
         self.fleet.may_have_room.pop(slot, None)
-        self.fleet.exited(slot, death, running, now)
-        for task in unstarted:
+        self.fleet.exited(slot, death, submissions(running), now)
+        for task in submissions(unstarted):
             task.workers_lost += 1
-        for task in dict.fromkeys(sent + taken_back):
+        for task in dict.fromkeys(sent + submissions(sent + taken_back)):
             keeps_losing_workers = (
                 task.phase is QUEUED and task.workers_lost > self.fleet.timing.max_workers_lost
             )
@@ -228,6 +235,7 @@ class Scheduler:
     def _workers_changed(self, now: float) -> None:
         self.restarts.advance(now)
         if self.fleet.cannot_start:
+            self._groups.release()
             while waiting := self.queue.peek():
                 self._dispatcher.fail_to_start(waiting, now)
         self._dispatcher.dispatch(now)
@@ -255,12 +263,14 @@ class Scheduler:
     def _stop(
         self, task: Task, outcome: events.Outcome, error: BaseException | None, now: float
     ) -> None:
-        slot = task.slot
+        slot, group = task.slot, self._groups.running.get(task)
         if slot is not None and task.phase is AHEAD:
             self._dispatcher.start(slot, task, now)
         self.finish(task, outcome, error, now)
         if slot is not None:
             self._ask_to_stop(slot, task, self.rules.kill_on_cancel, now)
+        elif group is not None and not unfinished_members(group):
+            self.cancel(group, now)
 
     def _time_out(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
         if not task.stuck_loading:
@@ -270,14 +280,15 @@ class Scheduler:
 
     def _report_timeout(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
         error = messages.timed_out(self.rules, task, stack)
+        named = (unfinished_members(task) or submissions([task]))[0]
         task.timed_out = True
         self._outbox.emit(
             events.WorkerTimeout,
             worker=slot.index,
             pid=slot.pid,
             task=task.name,
-            task_id=task.id,
-            labels=task.labels,
+            task_id=named.id,
+            labels=named.labels,
             timeout=error.timeout,
             node=slot.node,
             stack=stack,
@@ -300,6 +311,7 @@ class Scheduler:
         """Act on deadlines. First pass in all that the workers have reported so far."""
         self._skip_pause(now)
         self._outbox.wake_at = NEVER
+        self._groups.release(now)
         for task in self.queue.expired(now):
             if self._ahead.recall_to_line(task, now):
                 self._dispatcher.expire(task, now)
@@ -358,6 +370,11 @@ class Scheduler:
 
     def stream_was_read(self, task: Task) -> None:
         task.stuck_since = None
+
+    def stop_waiting_for_items(self, now: float) -> None:
+        """The pool is closing, so no more will come."""
+        self._groups.release()
+        self._dispatcher.dispatch(now)
 
     def note_closed_inside(self, inside: Iterable[int]) -> None:
         for owner in inside:

@@ -14,6 +14,7 @@ class Phase(Enum):
     PROBED = auto()  # It seems overdue, so its worker has been asked how long it has run.
     SIGNALLED = auto()  # The worker did not answer, so it was signalled for a stack.
     STOPPING = auto()  # Asked to stop. At its deadline, its worker is killed.
+    GROUPED = auto()  # An item of a `batched` function, which the task of its group is running.
     DONE = auto()  # It no longer waits to start, and no worker is running it.
 
 
@@ -27,7 +28,7 @@ class State(Enum):
 
 
 # Looking a member up on its enum is slow enough to show in the cost of a task.
-NEW, QUEUED, AHEAD, RUNNING, OFF_CLOCK, PROBED, SIGNALLED, STOPPING, DONE = Phase
+NEW, QUEUED, AHEAD, RUNNING, OFF_CLOCK, PROBED, SIGNALLED, STOPPING, GROUPED, DONE = Phase
 
 # Each row is: from any of these, to any of these, and why. The state-machine test allows no other.
 TASK_CHANGES = (
@@ -41,6 +42,9 @@ TASK_CHANGES = (
     ("AHEAD RUNNING OFF_CLOCK PROBED SIGNALLED", "QUEUED", "it is taken back, unclaimed"),
     ("NEW QUEUED AHEAD", "DONE", "it is refused, is cancelled, or cannot be sent"),
     ("RUNNING OFF_CLOCK PROBED SIGNALLED STOPPING", "DONE", "it ends, or its worker does"),
+    ("RUNNING", "GROUPED", "it is an item, and has started together with others"),
+    ("GROUPED", "QUEUED", "its group is taken back, unclaimed"),
+    ("GROUPED", "DONE", "its group ends, or it alone is cancelled"),
 )
 SLOT_CHANGES = (
     ("EMPTY", "STARTING", "the pool starts or grows, or needs a replacement or a successor"),

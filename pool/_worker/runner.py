@@ -12,7 +12,7 @@ from .._errors import SerializationError, UnknownTaskError
 from .._in_worker import RunningTask, check_cancelled, context_task, current_task, process
 from .._transport import codec, wire
 from .._transport.codec import LARGE, Payload, size_of
-from . import chunks
+from . import chunks, groups
 from .clock import PACKING_GRACE, clock
 
 TYPE_CHECKING = False
@@ -31,6 +31,12 @@ _CPU_EVERY = 0.0005
 # Waiting for a stream's reader is run time. The pool wakes a waiting stream at each of its
 # pulses, so a longer wait than this means that the pool is paused.
 _POOL_SILENCE = 0.3
+
+_WITH_ITEMS = {
+    wire.CHUNK: chunks.run_fixed,
+    wire.AUTOMATIC_CHUNK: chunks.run_automatic,
+    wire.GROUP: groups.run_group,
+}
 
 
 class _PoolFailure(Exception):
@@ -113,10 +119,8 @@ class Runner:
         return fn, args, scope
 
     def _call(self, task: RunningTask, kind: int, fn: Callable[..., Any], args: Any) -> Any:
-        if kind == wire.CHUNK:
-            return chunks.run_fixed(self, task, fn, args)
-        if kind == wire.AUTOMATIC_CHUNK:
-            return chunks.run_automatic(self, task, fn, args)
+        if kind in _WITH_ITEMS:
+            return _WITH_ITEMS[kind](self, task, fn, args)
         value = fn(*args[0], **args[1]) if kind == wire.CALL_KEYWORDS else fn(*args)
         if type(value) is CoroutineType:
             value = self.wait(value, task)

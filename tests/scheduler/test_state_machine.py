@@ -14,10 +14,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from glasspool import TaskAbortedError
 from glasspool._scheduling.records import Slot, Task
 from glasspool._scheduling.states import SLOT_CHANGES, TASK_CHANGES, Phase, State
 from glasspool._timing import NEVER
-from support.simulation import Simulation
+from support.simulation import Grouping, Simulation
 
 any_index = st.integers(0, 20)
 has_workers = precondition(lambda self: self.sim.workers)
@@ -50,6 +51,7 @@ class Machine(RuleBasedStateMachine):
         min_size = max(size - spare, 0)
         self.sim = Simulation(size=size, min_size=min_size, concurrency=concurrency, **rules)
         self.sim.scheduler.estimates["short"] = 0.0001
+        self.groupings = [Grouping(3), Grouping(4, max_wait=0.002)]
         if warm:
             self.sim.start_all()
 
@@ -93,6 +95,45 @@ class Machine(RuleBasedStateMachine):
                 self.run_one(index, 0)
                 sim.deliver(self.slot(index))
             self.balance()
+
+    @is_open
+    @rule(
+        which=st.integers(0, 1),
+        names=st.lists(st.sampled_from(["short"] * 5 + ["unpicklable"]), min_size=1, max_size=6),
+        priority=st.sampled_from([0, 0, 1]),
+    )
+    def submit_items(self, which, names, priority):
+        for name in names:
+            self.sim.submit(name, priority=priority, grouping=self.groupings[which])
+
+    def running_items(self):
+        return [task for task in self.sim.tasks if task.phase is Phase.GROUPED]
+
+    @precondition(running_items)
+    @rule(index=any_index)
+    def abort_inside_a_group(self, index):
+        sim, items = self.sim, self.running_items()
+        item = items[index % len(items)]
+        (group,) = [g for slot in sim.slots for g in slot.tasks.values() if item in g.members]
+        others, phase = [other for other in group.members if other in items], group.phase
+        others.remove(item)
+        sim.scheduler.abort(item, sim.now)
+        sim.settle()
+        assert item.outcome == "cancelled" and type(item.value) is TaskAbortedError
+        if others:
+            assert all(other.phase is Phase.GROUPED for other in others)
+            assert group.phase is phase
+        else:
+            assert group.outcome == "cancelled" and group not in self.unclaimed()
+
+    @invariant()
+    def each_running_item_is_in_one_group_that_is_not_too_large(self):
+        groups = [t for slot in self.sim.slots for t in slot.tasks.values() if t.members]
+        for group in groups:
+            (grouping,) = {item.grouping for item in group.members}
+            assert len(group.members) <= grouping.max_size and group.phase is not Phase.AHEAD
+        members = [item for group in groups for item in group.members if item.outcome is None]
+        assert sorted(members) == self.running_items()
 
     def unclaimed(self):
         return {task for worker in self.sim.workers.values() for task, _ in worker.tickets}
@@ -198,7 +239,11 @@ class Machine(RuleBasedStateMachine):
         assert set(sim.scheduler.fleet.free) == open_slots
         lent = sim.scheduler.fleet.temporary
         for task in sim.tasks:
-            if task.phase is Phase.QUEUED:
+            if task.phase is not Phase.QUEUED:
+                continue
+            if task.grouping and task.grouping.max_wait and open_slots:
+                assert sim.outbox.wake_at <= task.submitted + task.grouping.max_wait
+            else:
                 assert all(task.may_hold_a_lane and lent.get(s) is False for s in open_slots)
 
     @invariant()

@@ -1,16 +1,18 @@
 """A scheduler with scripted workers and a clock that the test moves."""
 
+import itertools
 from collections import Counter, deque
 
 from glasspool._death import Death
 from glasspool._scheduling.fleet import Fleet
-from glasspool._scheduling.records import SMALL, Outbox, Task, Totals
+from glasspool._scheduling.records import SMALL, Group, Outbox, Task, Totals
 from glasspool._scheduling.rules import Rules
 from glasspool._scheduling.scheduler import Scheduler
 from glasspool._timing import NEVER, Timing
 
 EVERYTHING = {"task:queued", "task:started"}
 PING = Task()
+_group_ids = itertools.count(1_000_000)
 
 
 class Stream(Task):
@@ -18,6 +20,30 @@ class Stream(Task):
 
     def is_paused(self):
         return self.unread
+
+
+class ScriptedGroup(Group):
+    def add(self, item):
+        if item.name == "unpicklable":
+            return TypeError("cannot pickle")
+        self.members.append(item)
+        return None
+
+    def split(self, outcome, value):
+        waiting = [item for item in self.members if item.outcome is None]
+        return [(item, outcome, item.id if outcome == "ok" else value) for item in waiting]
+
+
+class Grouping:
+    """Stands for a `batched` function."""
+
+    def __init__(self, max_size, max_wait=0):
+        self.max_size, self.max_wait = max_size, max_wait
+
+    def new_group(self, first):
+        group = ScriptedGroup(next(_group_ids), "group", "group", first.timeout, in_batch=True)
+        group.members = []
+        return group
 
 
 class Worker:
@@ -123,8 +149,8 @@ class Simulation:
             task, start_by = worker.tickets.popleft()
             if start_by >= worker.last_end:
                 worker.running[task] = self.now
-                self.runs[task] += 1
-                self.run_order.append(task)
+                self.runs.update(task.members or [task])
+                self.run_order += task.members or [task]
 
     def complete(self, slot, index=0):
         worker = self.workers[slot]
