@@ -184,6 +184,14 @@ def test_a_preloaded_module_sees_env_and_python_args_and_its_own_settings_stay(w
         assert executor.run(os.getcwd) == str(tmp_path / "own")
 
 
+def test_a_preloaded_module_may_have_gevent_patch_the_template(write):
+    pytest.importorskip("gevent")
+    write("import gevent.monkey; gevent.monkey.patch_all()")
+    with Executor(1, preload=["warm"]) as executor:
+        crash(executor)
+        assert ask(executor, "warm.gevent.spawn(abs, -1).get()") == 1
+
+
 GENERATORS = """
     import random, numpy
 

@@ -35,18 +35,36 @@ async def test_a_killed_template_costs_only_the_running_task_and_leaves_nothing(
 
 @pytest.mark.anyio
 @ways("plain")
-async def test_a_worker_that_was_asked_of_a_dead_template_starts_from_the_next(subject):
+async def test_a_replacement_is_not_lost_with_a_template_that_died_unnoticed(subject):
     pool = subject(max_restarts=0)
-    template = await pool.run(os.getppid)
-
-    def kill_template(_):
-        os.kill(template, signal.SIGKILL)
-        wait_until_gone([template])
-
-    unsubscribe = pool.pool.on("worker:crash", kill_template)
-    await outcome(pool.run(os._exit, 1))
-    unsubscribe()
+    await outcome(pool.run(os._exit, 1))  # From here on the pool has a spare.
+    # The loop is held up, so the pool hears of the worker's death before the template's.
+    for pid in await pool.run(os.getpid), await pool.run(os.getppid):
+        os.kill(pid, signal.SIGKILL)
+        wait_until_gone([pid])
     await pool.still_serves()
+
+
+@pytest.mark.anyio
+@ways("plain")
+async def test_a_pool_that_has_replaced_a_worker_has_the_next_one_forked(subject, tmp_path):
+    async def spare():
+        worker = await pool.run(os.getpid)
+        (pid,) = await until(lambda: {child.pid for child in template.children()} - {worker})
+        return pid
+
+    pool = subject(initializer=tasks.note, initargs=(tmp_path / "starts",), max_restarts=0)
+    template = psutil.Process(await pool.run(os.getppid))
+    assert len(template.children()) == 1
+    await outcome(pool.run(os._exit, 1))
+    assert (first := await spare()) not in numbers_in(tmp_path / "starts")
+    await outcome(pool.run(os._exit, 1))
+    assert await pool.run(os.getpid) == first
+    os.kill(second := await spare(), signal.SIGKILL)
+    await until(lambda: not psutil.pid_exists(second))
+    await outcome(pool.run(os._exit, 1))
+    await pool.still_serves()
+    assert len(pool.of("worker:crash")) == 3
 
 
 @pytest.mark.anyio
@@ -78,11 +96,14 @@ def test_workers_end_when_the_parent_and_the_template_are_killed_together(script
     wait_until_gone(family)
 
 
-def test_a_replacement_starts_with_the_path_as_it_is_now(tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_a_spare", [False, True])
+def test_a_replacement_starts_with_the_path_as_it_is_now(tmp_path, monkeypatch, has_a_spare):
     old, late = tmp_path / "old", tmp_path / "late"
     old.mkdir()
     monkeypatch.syspath_prepend(old)
     with Executor(1, initializer=exec, initargs=("import sys; sys.at_start = [*sys.path]",)) as e:
+        if has_a_spare:
+            e.submit(os._exit, 1).exception()
         assert str(old) in e.run(lambda: sys.at_start)
         sys.path[0] = str(late)
         e.submit(os._exit, 1).exception()

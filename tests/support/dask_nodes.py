@@ -15,7 +15,7 @@ def pid_of(client, address):
 
 def node_of(worker_pid):
     with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(worker_pid).ppid()
+        return psutil.Process(psutil.Process(worker_pid).ppid()).ppid()  # Past its template.
 
 
 def workers_by_node(pool):

@@ -61,6 +61,8 @@ class LocalLink:
             self._loop.call_soon(self.spawned)
 
     def spawned(self) -> None:
+        if self._resting:
+            self._set_resting(True)  # The template may not have known the worker then.
         if self._closed or self._is_spare:
             return
         self._listener.spawned(self.pid)
