@@ -27,6 +27,8 @@ from .preload_advice import advise_preload
 from .spawners import Spawners
 from .transfers import Transfers
 
+_BULKY = 512 << 10  # Below this, all the tasks that a worker is handed ahead fit its mailbox.
+
 
 class Workers:
     def __init__(
@@ -82,7 +84,9 @@ class Workers:
         packed: Any = call.packed
         if type(packed) is bytes and len(packed) < LARGE:
             return SMALL
-        return Size.MEDIUM if size_of(packed) < LARGE else Size.LARGE
+        if (size := size_of(packed)) >= LARGE:
+            return Size.LARGE
+        return Size.BULKY if size >= _BULKY or packed.files else Size.MEDIUM
 
     def flush(self) -> None:
         path = self.spawners.import_path()

@@ -12,7 +12,7 @@ from . import messages
 from .fleet import Fleet
 from .groups import Groups, unfinished_members
 from .queue import Estimates, Queue
-from .records import LARGE, SMALL, Group, Grouping, Size, Slot, Task
+from .records import LARGE, MEDIUM, SMALL, Group, Grouping, Size, Slot, Task
 from .states import AHEAD, DONE, GROUPED, NEW, OFF_CLOCK, QUEUED, RUNNING, STOPPING, Phase
 
 # Makes a task ready to send and gives its size, or else says how the task ends.
@@ -66,9 +66,11 @@ class Dispatcher:
             elif not isinstance(packed := self._pack(task), Size):
                 self.finish(task, *packed, now)
             else:
-                task.packed_size, task.expected_time = packed, NOT_SHORT
-                if packed is SMALL:
-                    task.expected_time = self.estimates.get(task.estimate_key, NOT_SHORT)
+                expected = self.estimates.get(task.estimate_key, NOT_SHORT)
+                if packed is not SMALL:
+                    least = self.fleet.timing.medium_task if packed is MEDIUM else NOT_SHORT
+                    expected = max(expected, least)
+                task.packed_size, task.expected_time = packed, expected
                 return task
         return None
 

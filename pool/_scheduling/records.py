@@ -19,11 +19,12 @@ class Size(enum.Enum):
     """Of a task's packed arguments."""
 
     SMALL = enum.auto()
-    MEDIUM = enum.auto()  # Too big to hand ahead.
+    MEDIUM = enum.auto()  # Only a few such are handed ahead.
+    BULKY = enum.auto()  # Too big to hand ahead, or sending it may move a `SharedBuffer`.
     LARGE = enum.auto()  # Copying it also takes a noticeable time.
 
 
-SMALL, MEDIUM, LARGE = Size
+SMALL, MEDIUM, BULKY, LARGE = Size
 
 
 @dataclass(slots=True, eq=False, repr=False)

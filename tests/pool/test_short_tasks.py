@@ -13,8 +13,10 @@ from glasspool import (
     PoolClosedError,
     QueueFullError,
     QueueWaitError,
+    SharedBuffer,
     TaskTimeoutError,
     WorkerCrashError,
+    move,
 )
 from support import tasks
 from support.calls import assert_books_balance, calls_to, lines, until
@@ -62,6 +64,10 @@ async def block(calls, log, gate, exit_code=None, **options):
     return first, behind
 
 
+def sent_tasks(pool):
+    return pool._core.driver.scheduler.fleet.slots[0].tasks
+
+
 async def results(pending):
     return [await call for call in pending]
 
@@ -75,6 +81,38 @@ async def test_a_worker_goes_on_to_short_tasks_while_the_loop_is_away(warm_pool,
         while lines(log) != LABELS:
             os.sched_yield()
         assert await results(behind) == LABELS
+
+
+@pytest.mark.local_only
+@pytest.mark.parametrize("size", [20_000, 200_000])
+async def test_medium_arguments_go_ahead_too_and_survive_being_taken_back(warm_pool, gate, size):
+    pool = await warm_pool(kill_timeout=0)
+    values = [random.randbytes(size) for _ in range(5)]
+    async with calls_to(pool) as calls:
+        first = await calls.run(tasks.step, None, None, gate)
+        behind = [await calls.run(tasks.step, None, value) for value in values]
+        await until(lambda: gate.is_reached() and len(sent_tasks(pool)) == 6)
+        await behind.pop().cancel()
+        await until(lambda: len(sent_tasks(pool)) == 5)
+        gate.open()
+        await first
+        assert await results(behind) == values[:-1]
+    assert pool.stats().restarts == 0
+
+
+@pytest.mark.local_only
+async def test_a_moved_buffer_stays_with_its_caller_while_its_task_waits(warm_pool, gate, timing):
+    pool, buffer = await warm_pool(), SharedBuffer(16)
+    timing.ahead_work = 0.5
+    async with calls_to(pool) as calls:
+        first = await calls.run(tasks.step, None, None, gate)
+        waiting = await calls.run(tasks.step, None, move(buffer))
+        await until(gate.is_reached)
+        await pool.stacks()
+        await waiting.cancel()
+        gate.open()
+        await first
+    assert bytes(buffer.view) == bytes(16)
 
 
 async def test_they_count_as_queued_and_start_in_order(warm_pool, log, gate):
