@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import inspect
 import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
@@ -316,6 +318,23 @@ class Executor(PoolBase, concurrent.futures.Executor):
 
         return submit
 
+    @overload
+    def broadcast(
+        self, fn: Callable[[*Ts], Coroutine[Any, Any, T]], /, *args: *Ts, timeout: Timeout = ...
+    ) -> dict[int, T]: ...
+    @overload
+    def broadcast(
+        self, fn: Callable[[*Ts], T], /, *args: *Ts, timeout: Timeout = ...
+    ) -> dict[int, T]: ...
+    @overload
+    def broadcast(self, fn: str, /, *args: Any, timeout: Timeout = ...) -> dict[int, Any]: ...
+    def broadcast(  # type: ignore[misc]
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
+    ) -> dict[int, Any]:
+        """As `Pool.broadcast`, but blocking. If the wait is interrupted, it is cancelled."""
+        work = functools.partial(self._pool.broadcast, fn, *args, timeout=timeout, **unknown)
+        return self._wait_for(work, copy_context())  # For the caller's labels and span.
+
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""
         self._wait_for(self._start().driver.wait_until_ready)
@@ -329,12 +348,14 @@ class Executor(PoolBase, concurrent.futures.Executor):
         resized(self._core.config, size, min_size)  # A bad size must not start the executor.
         self._wait_for(lambda: self._pool.resize(size, min_size=min_size))
 
-    def _wait_for(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def _wait_for(
+        self, work: Callable[[], Coroutine[Any, Any, T]], context: Context | None = None
+    ) -> T:
         thread = self._start()
         with thread.accepting:
             if thread.stopped:
                 raise self._shut_down_error()
-            future = thread.spawn(work)
+            future = (Context() if context is None else context).run(thread.spawn, work)
         try:
             return future.result()
         except PoolError as error:

@@ -20,6 +20,7 @@ from typing import (
 
 from .._arguments import DEFAULT, Timeout, time_limit, whole
 from .._engine import changes, readers
+from .._engine.broadcast import broadcast
 from .._engine.call import Call
 from .._engine.core import Core
 from .._engine.packing import script_globals
@@ -352,6 +353,29 @@ class Pool(PoolBase):
 
         return submit
 
+    @overload
+    async def broadcast(
+        self, fn: Callable[[*Ts], Coroutine[Any, Any, T]], /, *args: *Ts, timeout: Timeout = ...
+    ) -> dict[int, T]: ...
+    @overload
+    async def broadcast(
+        self, fn: Callable[[*Ts], T], /, *args: *Ts, timeout: Timeout = ...
+    ) -> dict[int, T]: ...
+    @overload
+    async def broadcast(self, fn: str, /, *args: Any, timeout: Timeout = ...) -> dict[int, Any]: ...
+    async def broadcast(  # type: ignore[misc]
+        self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
+    ) -> dict[int, Any]:
+        """Run `fn` once on every live worker, as its next task. Returns results by slot index.
+
+        If any run fails, the error of the lowest index is raised once all have ended. A worker
+        that ends before it can start the task has no entry. Replacements do not repeat the task,
+        so give lasting state to `restart`.
+        """
+        if unknown:
+            raise unexpected_keywords("broadcast", unknown)
+        return await broadcast(self._core, fn, args, timeout)
+
     # Changing a running pool
 
     async def restart(self, *, initargs: Sequence[Any] | None = None) -> None:
@@ -442,7 +466,7 @@ class Pool(PoolBase):
         if (driver := self._core.current()) is None:
             return {}
         answers = await driver.stacks.by_task(driver.connections.values())
-        return {
-            slot.index: "\n".join(dict.fromkeys(stacks.values()))
-            for slot, stacks in answers.items()
-        }
+        by_index: dict[int, list[str]] = {}  # In a restart, two workers can have one index.
+        for slot, stacks in answers.items():
+            by_index.setdefault(slot.index, []).extend(stacks.values())
+        return {index: "\n".join(dict.fromkeys(stacks)) for index, stacks in by_index.items()}

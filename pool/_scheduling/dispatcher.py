@@ -11,6 +11,7 @@ from .._timing import NEVER
 from . import messages
 from .fleet import Fleet
 from .groups import Groups, unfinished_members
+from .pinned import Pinned
 from .queue import Estimates, Queue
 from .records import LARGE, MEDIUM, SMALL, Group, Grouping, Size, Slot, Task
 from .states import AHEAD, DONE, GROUPED, NEW, OFF_CLOCK, QUEUED, RUNNING, STOPPING, Phase
@@ -26,12 +27,16 @@ class Dispatcher:
         self.fleet, self.rules, self._outbox, self._pack = fleet, fleet.rules, fleet.outbox, pack
         self.queue = Queue(self.rules.max_queue_wait)
         self.groups = Groups(self.queue, self._outbox)
+        self.pinned = Pinned(fleet, self)
+        self._pinned_slots = self.pinned.slots
         self.estimates = Estimates()
         self.unfinished: dict[int, Task] = {}
         self.held_places: set[int] = set()  # Of batches that have more tasks to submit.
 
     def dispatch(self, now: float) -> None:
         """Start waiting tasks in the free lanes, and start workers for the rest if allowed."""
+        if self._pinned_slots:
+            self.pinned.start(now)
         free, temporary, queue = self.fleet.free, self.fleet.temporary, self.queue
         while free and (task := self.next_task(now)):
             if task.grouping and not (task := self._form_group(task, task.grouping, now)):
@@ -73,6 +78,14 @@ class Dispatcher:
                 task.packed_size, task.expected_time = packed, expected
                 return task
         return None
+
+    def pack(self, task: Task, now: float) -> bool:
+        """For a task that is not from the line. If it cannot be packed, it has ended."""
+        if not isinstance(packed := self._pack(task), Size):
+            self.finish(task, *packed, now)
+            return False
+        task.packed_size, task.expected_time = packed, NOT_SHORT
+        return True
 
     def _is_behind_a_batch(self, task: Task) -> bool:
         return (-task.priority, task.place or task.id) > (0, min(self.held_places))
@@ -126,20 +139,20 @@ class Dispatcher:
             task.outcome = "cancelled"  # Its items will form a new group.
             for item in unfinished_members(task):
                 del self.groups.running[item]
-                self._put_back(item, started)
+                self._put_back(slot, item, started)
         self.unassign(slot, task, QUEUED if task.outcome is None else DONE)
         slot.tasks_left += 1
         if task.outcome is None:
-            self._put_back(task, started)
+            self._put_back(slot, task, started)
 
-    def _put_back(self, task: Task, started: bool) -> None:
+    def _put_back(self, slot: Slot, task: Task, started: bool) -> None:
         if started:
             task.started = task.stuck_since = None
             task.times_taken_back += 1
             self.queue.readmit(task)
         if task.grouping:
             self.groups.add(task, task.grouping)
-        else:
+        elif task not in slot.pinned:
             self.queue.push(task)
         self._outbox.wake(self.queue.expiry(task))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from .._death import Death
 from .._errors import (
     PoolClosedError,
+    PoolError,
     QueueFullError,
     QueueWaitError,
     RejectedError,
@@ -18,6 +19,16 @@ from .._errors import (
 from ..events import ErrorInfo
 from .records import Task
 from .rules import Rules
+
+
+class WorkerGoneError(PoolError):
+    """Ends a task of a broadcast whose worker ended first. No caller is given it."""
+
+
+def worker_gone(rules: Rules, task: Task, index: int) -> WorkerGoneError:
+    return WorkerGoneError(
+        f"Worker {index} of pool {rules.name!r} ended before it could start {task.name}."
+    )
 
 
 def queue_full(rules: Rules, task: Task, retry_after: float) -> QueueFullError:

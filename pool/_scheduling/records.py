@@ -37,7 +37,7 @@ class Request:
     timeout: float = NEVER
     priority: int = 0
     labels: Mapping[str, str] = NO_LABELS
-    in_batch: bool = False  # If so, the queue's limits do not apply to it.
+    in_batch: bool = False  # Part of a map or broadcast, so the queue's limits do not apply.
     place: int = 0  # If set, it stands in line as if this were its id.
     is_stream: bool = False
     may_hold_a_lane: bool = False  # A stream that was not opened inside another stream's block.

@@ -10,6 +10,8 @@ A slot is a place for one worker. A lane is room for one running task, and a wor
 4. A task handed ahead to a busy worker still counts as waiting: see `ahead`.
 5. The worker's own clock decides a timeout, unless the worker cannot answer: see `timeouts`.
 6. Work that stands still is moved, and no call fails for it: see `stalls`.
+7. A task that is meant for one worker goes before the line, and to no other: see `pinned`.
+8. A restart leaves every worker with the new settings, or every one with the old: see `restarts`.
 """
 
 from __future__ import annotations
@@ -49,7 +51,7 @@ class Scheduler:
         self._timeouts = Timeouts(self.rules, self._outbox, fleet.timing)
         self._clock = Clock(fleet.timing)
         self._stalls = Stalls(dispatcher, self._ahead, self._timeouts, self._clock)
-        self.restarts = Restarts(fleet)
+        self.restarts, self.pinned = Restarts(fleet), dispatcher.pinned
 
     # Admission
 
@@ -81,6 +83,17 @@ class Scheduler:
             self._groups.add(task, task.grouping)
         if fleet.free or fleet.elastic:
             self._dispatcher.dispatch(now)
+
+    def submit_to(self, slot: Slot, task: Task, now: float) -> None:
+        """Make this the next task of one of `pinned.live_workers()`."""
+        task.submitted = now
+        self.unfinished[task.id] = task
+        self._outbox.emit(events.TaskQueued, task=task.name, task_id=task.id, labels=task.labels)
+        self.queue.add(task)
+        self.pinned.add(slot, task)
+        if slot in self._ahead.slots:
+            self._ahead.recall(slot, now)
+        self._dispatcher.dispatch(now)
 
     def hold_place(self, place: int, held: bool, now: float) -> bool:
         """Keep a batch's place in line, or give it up. Returns whether others may have started."""
@@ -150,7 +163,7 @@ class Scheduler:
         if len(slot.tasks) < self.rules.concurrency:
             self._ahead.slots.pop(slot, None)
             self.fleet.released(slot, now)
-            if self.queue.line:
+            if self.queue.line or slot.pinned:
                 self._dispatcher.dispatch(now)
 
     def _advance(self, slot: Slot, ended: float, now: float) -> None:
@@ -217,6 +230,7 @@ class Scheduler:
                 self._report_timeout(slot, task, death.stack, now)
             self._dispatcher.unassign(slot, task)
         self.fleet.may_have_room.pop(slot, None)
+        self.pinned.worker_exited(slot, now)
         self.fleet.exited(slot, death, submissions(running), now)
         for task in submissions(unstarted):
             task.workers_lost += 1

@@ -41,6 +41,7 @@ TASK_CHANGES = (
     ("RUNNING OFF_CLOCK PROBED SIGNALLED", "STOPPING", "it times out, or is cancelled"),
     ("AHEAD RUNNING OFF_CLOCK PROBED SIGNALLED", "QUEUED", "it is taken back, unclaimed"),
     ("NEW QUEUED AHEAD", "DONE", "it is refused, is cancelled, or cannot be sent"),
+    ("QUEUED", "DONE", "it is meant for one worker, and that has ended"),
     ("RUNNING OFF_CLOCK PROBED SIGNALLED STOPPING", "DONE", "it ends, or its worker does"),
     ("RUNNING", "GROUPED", "it is an item, and has started together with others"),
     ("GROUPED", "QUEUED", "its group is taken back, unclaimed"),

@@ -29,3 +29,10 @@ assert_type(by_name, Iterator[Any])
 
 executor.on("worker:crash", lambda event: event.cause)
 executor.on("worker:crash", lambda event: event.outcome)  # type: ignore[call-overload]
+
+assert_type(executor.broadcast(ocr, b"", timeout=1), dict[int, str])
+assert_type(executor.broadcast(measure, ""), dict[int, int])
+executor.broadcast(ocr, "text")  # type: ignore[arg-type]
+executor.restart(initargs=["model"])
+executor.resize("4")  # type: ignore[arg-type]
+Executor(env=lambda index: {"DEVICE": str(index)})

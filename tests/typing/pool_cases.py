@@ -64,3 +64,16 @@ async def inspecting(error: TaskTimeoutError) -> None:
         assert_type(await entered.stacks(), dict[int, str])
     pool.stats().busy = 0  # type: ignore[misc]
     assert_type(error.stack, str | None)
+
+
+async def control() -> None:
+    assert_type(await pool.broadcast(ocr, b"", timeout=1), dict[int, str])
+    assert_type(await pool.broadcast(measure, ""), dict[int, int])
+    assert_type(await pool.broadcast("ocr", b""), dict[int, Any])
+    await pool.broadcast(ocr, "text")  # type: ignore[arg-type]
+    await pool.restart(initargs=["model"])
+    await pool.restart(["model"])  # type: ignore[call-arg]
+    await pool.resize(4, min_size=1)
+    await pool.resize("4")  # type: ignore[arg-type]
+    Pool(env=lambda index: {"DEVICE": str(index + 1)})
+    Pool(env=lambda index: {"DEVICE": index})  # type: ignore[dict-item]
