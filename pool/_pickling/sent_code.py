@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 by_token: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 

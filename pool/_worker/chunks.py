@@ -15,7 +15,6 @@ from time import monotonic
 from types import CoroutineType
 
 from .._in_worker import process
-from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import INLINE_LIMIT
 from .clock import PACKING_GRACE, clock
@@ -52,6 +51,7 @@ MARSHAL_VERSION = 2  # The fastest, since it does not look for repeated objects.
 TIME_SLICE = 0.01  # After this long, an automatic chunk is stopped at the end of an item.
 MAX_BYTES = 256 << 10  # The most that an automatic chunk's items, or its results, should take.
 _LONG_TIMEOUT = 5.0
+_NEVER = float("inf")  # Not from `_timing`, which is slow to import.
 NUMBERS = frozenset({type(None), bool, int, float})
 
 
@@ -99,8 +99,8 @@ def run_automatic(runner: Runner, task: RunningTask, fn: Callable[..., Any], chu
         write = journal.view.obj.write
     # Reading the clock doubles the cost of an item, so the pool does it instead where it can. A
     # long timeout is then counted from the stop, which comes just after the slow item has begun.
-    is_timed = journal is None or timeout < (NEVER if saves_results else _LONG_TIMEOUT)
-    counts_from_stop = not is_timed and timeout < NEVER
+    is_timed = journal is None or timeout < (_NEVER if saves_results else _LONG_TIMEOUT)
+    counts_from_stop = not is_timed and timeout < _NEVER
     # An item that passes its timeout also passes `until`, and so is never recorded as finished.
     began = now = monotonic()
     until, paused = began + min(TIME_SLICE, timeout / 2), began - clock.now()
@@ -166,7 +166,7 @@ def run_automatic(runner: Runner, task: RunningTask, fn: Callable[..., Any], chu
             stop()
         if process.is_worker:  # In a fork, another thread may have left the lock held.
             runner.control.on_stop_chunk(task, None)
-        if (is_timed or timeout < NEVER) and task.since is not None:
+        if (is_timed or timeout < _NEVER) and task.since is not None:
             # Report the run time of all the items, as far as that cannot look like a timeout.
             room = max(timeout - clock.run_time(task), 0) / 2
             task.since = max(began - paused, task.since - room)

@@ -112,6 +112,12 @@ def test_a_replacement_starts_with_the_path_as_it_is_now(tmp_path, monkeypatch, 
     assert str(old) not in at_start
 
 
+def test_a_worker_starts_without_the_modules_that_are_slow_to_import():
+    with Executor(1, python_args=["-S"]) as executor:
+        loaded = executor.run(eval, "set(__import__('sys').modules)", {})
+    assert not loaded & {"typing", "dataclasses", "enum", "re", "threading", "psutil"}
+
+
 @forks
 def test_a_replacement_already_has_the_runtime_that_an_async_task_needed():
     probe = "'asyncio' in __import__('sys').modules"
