@@ -75,6 +75,7 @@ nav:
           - Tasks: tasks.md
           - Sync code: executor.md
           - Batches and streams: batches.md
+          - Labels, progress and aborts: jobs.md
           - scripts.md
           - Workers: workers.md
           - Large values: buffers.md

@@ -14,7 +14,7 @@ from typing import Any
 from .._engine.call import Call, next_id
 from .._engine.core import Core
 from .._engine.driver import Driver
-from .._errors import PoolClosedError
+from .._errors import PoolClosedError, name_the_task
 from .._loops.loop import Callback, nothing
 from .._scheduling import messages
 from .._scheduling.records import SMALL
@@ -464,6 +464,8 @@ class BatchTasks:
         records = records or chunk.saved_records(finished)
         counted_before = self.newly_finished
         for results in load_records(records) if has_pickles else [records]:
+            if isinstance(results, Failure):
+                name_the_task(results.error, chunk.id, chunk.labels)
             self._pass_on(chunk.start + chunk.collected, results)
             chunk.collected += len(results)
         self.newly_finished = counted_before + finished - chunk.counted

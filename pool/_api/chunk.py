@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._engine.call import Call
-from .._errors import SerializationError, TaskAbortedError
+from .._errors import SerializationError, TaskAbortedError, name_the_task
 from .._transport import wire
 from .._transport.codec import ReceivedPayload, loads
 from .._transport.shared_buffer import SharedBuffer
@@ -50,6 +50,7 @@ class Chunk(Call):
         values: list[Any] = self.value[0]
         for index, report in self.value[1].items():
             values[index] = report.rebuild()
+            name_the_task(values[index], self.id, self.labels)
         return values
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pickle
+import sys
 import time
 
 import pytest
@@ -79,6 +80,26 @@ async def test_a_crash_a_timeout_and_a_refusal_say_whose_task_it_was(make_pool, 
     [event] = recorder.of("worker:crash")
     assert (event.task_ids, event.labels) == ((crash.value.task_id,), (ACME,))
     assert pickle.loads(pickle.dumps(crash.value)).labels == ACME
+
+
+@one_loop
+@pytest.mark.parametrize("chunksize", [None, 10])
+async def test_the_error_of_one_item_of_a_map_has_the_labels(make_pool, chunksize):
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    def work(n):
+        if n == 900:
+            return sys.exit() if chunksize else Unloadable()
+        return n
+
+    with labels(tenant="acme", job=42):
+        results = await make_pool().map(
+            work, range(1000), chunksize=chunksize, return_exceptions=True
+        )
+    assert isinstance(results[900], glasspool.PoolError)
+    assert results[900].labels == ACME
 
 
 @one_loop

@@ -154,6 +154,23 @@ class Machine(RuleBasedStateMachine):
         assert task.outcome == "cancelled"
         assert task not in self.unclaimed()
 
+    @precondition(lambda self: self.sim.tasks)
+    @rule(index=any_index, may_have_ended=st.booleans())
+    def abort(self, index, may_have_ended):
+        sim = self.sim
+        tasks = [t for t in sim.tasks if may_have_ended or t.outcome is None] or sim.tasks
+        task = tasks[index % len(tasks)]
+        before = task.outcome, task.value
+        sim.scheduler.abort(task, sim.now)
+        sim.settle()
+        if before[0] is None:
+            assert (task.outcome, type(task.value)) == ("cancelled", TaskAbortedError)
+            assert task.value.task_id == task.id
+            assert task not in self.unclaimed()
+            assert all(task in w.cancelled for w in sim.workers.values() if task in w.running)
+        else:
+            assert (task.outcome, task.value) == before
+
     @has_workers
     @rule(index=any_index, steps=st.lists(st.integers(0, 4), min_size=1, max_size=6))
     def work(self, index, steps):

@@ -54,6 +54,8 @@ def _problem(call, witness, runs, profile):
         return "crashed, but its worker did not end"
     if [said for said, _ in spans] != [outcome] * profile.traced:
         return f"has the spans {spans}"
+    if call.fn is tasks.advance and outcome == "ok" and call.progress != tasks.STEPS:
+        return f"ended with the progress {call.progress}"
     if call.fn is tasks.report:
         inner, logs = witness.inner_spans[call.serial], witness.logs[call.serial]
         for got, right in ((inner, spans[0][1]), (logs, task_id)):

@@ -6,13 +6,30 @@ import time
 
 import anyio
 
-from glasspool import RejectedError, TaskTimeoutError, UnknownTaskError, WorkerCrashError
+from glasspool import (
+    RejectedError,
+    TaskAbortedError,
+    TaskTimeoutError,
+    UnknownTaskError,
+    WorkerCrashError,
+    labels,
+)
 
 from . import mix, tasks
 from .witness import submitting
 
 
 async def use_pool(pool, work, complain):
+    with labels(**work.labels):
+        await _use_pool(pool, work, complain)
+
+
+def use_executor(executor, work, complain):
+    with labels(**work.labels):
+        _use_executor(executor, work, complain)
+
+
+async def _use_pool(pool, work, complain):
     submitting.set(iter(work))
     if isinstance(work, mix.Batch):
         with _noting_the_end(work):
@@ -21,6 +38,8 @@ async def use_pool(pool, work, complain):
     with _judging(work, complain):
         if isinstance(work, mix.Stream):
             await _stream(pool, work, complain)
+        elif work.abort_after is not None:
+            await _run_and_abort(pool, work, complain)
         elif work.cancel_after is None:
             _returned(work, await _run(pool, work), complain)
         else:
@@ -29,7 +48,7 @@ async def use_pool(pool, work, complain):
                 _returned(work, await _run(pool, work), complain)
 
 
-def use_executor(executor, work, complain):
+def _use_executor(executor, work, complain):
     submitting.set(iter(work))
     if isinstance(work, mix.Batch):
         options = {"chunksize": work.size, "buffersize": work.buffersize}
@@ -49,6 +68,9 @@ def use_executor(executor, work, complain):
         if work.cancel_after is not None:
             time.sleep(work.cancel_after / 10)
             work.given_up = work.withdrawn = future.cancel()
+        if work.abort_after is not None:
+            time.sleep(work.abort_after / 10)
+            work.given_up = executor.abort(future.task_id)
         with contextlib.suppress(concurrent.futures.CancelledError):
             _returned(work, future.result(), complain)
 
@@ -59,6 +81,7 @@ def describe(result):
         (RejectedError, "rejected"),
         (TaskTimeoutError, "timeout"),
         (WorkerCrashError, "crash"),
+        (TaskAbortedError, "cancelled"),
     ):
         if isinstance(result, kind):
             return outcome
@@ -67,6 +90,21 @@ def describe(result):
 
 def _run(pool, call):
     return pool.run(call.fn, call.serial, *call.args, timeout=call.timeout, priority=call.priority)
+
+
+async def _run_and_abort(pool, call, complain):
+    async def abort():
+        await anyio.sleep(call.abort_after)
+        call.given_up = pool.abort(call.task_id)
+
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(abort)
+            _returned(call, await _run(pool, call), complain)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    if call.given_up:
+        complain(f"call {call.serial} was aborted, and still got its result")
 
 
 def _returned(call, got, complain):
@@ -84,12 +122,16 @@ def _judging(call, complain):
         call.outcome, right = describe(error), True
         if call.outcome == "timeout":
             right = error.timeout == call.timeout
+        elif call.outcome == "cancelled":
+            right = call.abort_after is not None
         elif call.outcome not in ("rejected", "crash"):
             call.outcome = "error"
             if call.ends == "unknown":
                 right = type(error) is UnknownTaskError and error.name == call.fn
             else:
                 right = call.ends == "error" and repr(error) == repr(LookupError(call.serial))
+        if hasattr(error, "labels"):
+            right &= (error.task_id, error.labels) == (call.task_id, call.labels)
         if not right:
             complain(f"call {call.serial} of {call.fn} got {error!r:.300}")
     if call.finished is None and not call.withdrawn:

@@ -38,13 +38,16 @@ THREADS = (2, 8, 16)
 # Either side of the sizes at which a payload leaves the pipe, and is copied by a thread.
 SIZES = (0, 1000, 16_000, 17_000, 48_000, 50_000, 70_000, 200_000)
 LARGE = 2_200_000
+NO_LABELS = {}
 
 
 class Call:
     """One submission: what was asked, and what its caller and the events then said of it."""
 
     args = ()
-    timeout = cancel_after = None
+    timeout = cancel_after = abort_after = None
+    labels = NO_LABELS
+    task_id = progress = None
     priority = 0
     ends = "ok"  # When nothing gets in its way.
     outcome = finished = None
@@ -74,12 +77,14 @@ class Stream(Call):
         self.fn, self.args = tasks.count, (self.length, self.padding, self.ends == "error")
         self.read = random.randint(1, self.length + 1) if random.random() < 0.3 else None
         self.pause = random.choice((0, 0, 0.01))
+        self.labels = {"job": str(serial)}
         self.inner = None  # What its reader waits for after the first item.
 
 
 def _nested_streams(profile, random, serials):
     """Paused streams take every lane, and their reader needs one more call before it reads on."""
     inner = Call(next(serials))
+    inner.labels = {"job": str(inner.serial)}  # It replaces the label of the blocks around it.
     for _ in range(SIZE * profile.options.get("concurrency", 1)):
         stream = Stream(next(serials), random, shape=(300, 0))
         stream.inner, stream.calls = inner, (stream, *inner.calls)
@@ -90,9 +95,9 @@ def _nested_streams(profile, random, serials):
 class Chunk(Call):
     """One task of a batch."""
 
-    def __init__(self, items):
+    def __init__(self, items, labels):
         super().__init__(items[0][0])
-        self.items = items
+        self.items, self.labels = items, labels
         self.serials = [serial for serial, _ in items]
         self.fatal = any(action == "die" for _, action in items)
 
@@ -103,7 +108,7 @@ class AutomaticChunk(Call):
     def __init__(self, batch):
         super().__init__(None)
         self.serials, self.fatal = (), batch.is_fatal
-        self.given_up = batch.given_up
+        self.given_up, self.labels = batch.given_up, batch.labels
 
 
 class Batch:
@@ -120,7 +125,8 @@ class Batch:
         self.items = [(next(serials), action) for action in actions]
         self.is_fatal = "die" in actions
         starts = range(0, count, self.size) if self.size else ()
-        self.calls = [Chunk(self.items[at : at + self.size]) for at in starts]
+        self.labels = {"batch": str(next(serials))} if random.random() < 0.5 else NO_LABELS
+        self.calls = [Chunk(self.items[at : at + self.size], self.labels) for at in starts]
         self.lazy = profile.executor or random.random() < 0.6
         self.ordered = profile.executor or not self.lazy or random.random() < 0.5
         self.keep_going = not profile.executor and random.random() < 0.5
@@ -185,6 +191,21 @@ def _cancelled_as_it_ends(call, random):
     call.cancel_after = random.uniform(0, 0.002)
 
 
+def _aborted_as_it_ends(call, random):
+    call.fn, call.args = tasks.spin, (random.uniform(0, 0.001),)
+    call.abort_after = random.uniform(0, 0.003)
+
+
+def _aborted(call, random):
+    call.fn, call.ends = tasks.hang_politely, None
+    call.abort_after = random.uniform(0.001, 0.01)
+
+
+def _advancing(call, random):
+    call.fn, call.labels = tasks.advance, {"job": str(call.serial)}
+    call.expected = call.serial, call.labels
+
+
 def _timed_out_as_it_ends(call, random):
     call.fn, call.args, call.timeout = tasks.spin, (random.uniform(0.0005, 0.0015),), 0.001
 
@@ -218,6 +239,9 @@ def weights(profile):
         _async: 30 if profile.traced else 1,
         _reporting: 30 if profile.traced else 0,
         _cancelled_as_it_ends: 300,
+        _aborted_as_it_ends: 60,
+        _aborted: 8 * violent,
+        _advancing: 30,
         _timed_out_as_it_ends: 10 * violent,
         _polite: 8 * violent,
         _stubborn: min(profile.violence * 10, 1),
@@ -241,7 +265,10 @@ def work(profile, random, serials):
             elif shape is _nested_streams:
                 yield shape(profile, random, serials)
             else:
-                shape(call := Call(next(serials)), random)
+                call = Call(next(serials))
+                if random.random() < 0.3:
+                    call.labels = {"tenant": random.choice("abc")}
+                shape(call, random)
                 if profile.executor and call.ends is None and call.cancel_after:
                     # A future cannot cancel a task that has started.
                     call.timeout, call.cancel_after = call.cancel_after, None

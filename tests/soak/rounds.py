@@ -144,6 +144,8 @@ class Subject:
             if call.serial in runs:
                 self.counts.update(["tasks", type(call).__name__])
         self.counts["kills"] += sum(witness.ends[p].name == "worker:crash" for p in faults.killed)
+        self.counts["aborts"] += sum(c.abort_after is not None and c.given_up for c in calls)
+        self.counts["progress"] += sum(call.progress is not None for call in calls)
         self.counts["templates"] += faults.templates
         self.counts["pauses"] += faults.pauses
         self.counts["freezes"] += len(faults.frozen)

@@ -110,6 +110,8 @@ class Soak:
         print(_listed({what: counts[what] for what in self.goals}))
         print(f"  the pool itself ended {counts['freezes that the pool ended']:,} of the freezes")
         print(f"  {counts['batches in automatic chunks']:,} batches ran in automatic chunks")
+        print(f"  {counts['aborts']:,} tasks were aborted")
+        print(f"  {counts['progress']:,} tasks reported progress")
         threaded = sum(s.counts["tasks"] for s in self.subjects if s.profile.executor)
         print(
             f"  of the tasks, {counts['Chunk']:,} were chunks of a map or imap, "

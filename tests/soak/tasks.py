@@ -6,10 +6,11 @@ Workers are started thousands of times, so anything slow to import is imported w
 import os
 import time
 
-from glasspool import check_cancelled, register, worker_state
+from glasspool import check_cancelled, register, report_progress, worker_state
 
 SERIAL_SIZE = 8
 EXIT_CODE = 7
+STEPS = 20
 
 
 def open_evidence(path):
@@ -70,6 +71,14 @@ def report(serial):
     with trace.get_tracer("soak").start_as_current_span("inner", attributes={"serial": serial}):
         logging.getLogger("soak.task").warning("running", extra={"serial": serial})
         return echo(serial)
+
+
+def advance(serial):
+    from glasspool import task_info
+
+    for done in range(1, STEPS + 1):
+        report_progress(done, serial)
+    return echo(serial), task_info().labels
 
 
 def item(work):

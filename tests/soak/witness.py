@@ -28,6 +28,7 @@ class Witness(SpanProcessor, logging.Handler, Hook):
         pool.attach(self)
         pool.on("task:queued", self._call_of)
         pool.on("task:started", self._started)
+        pool.on("task:progress", self._advanced)
         pool.on("task:finished", self._finished)
         pool.on("worker:rejected", self._rejected)
         pool.on("worker:timeout", lambda event: self.timeouts.update([event.task_id]))
@@ -53,12 +54,14 @@ class Witness(SpanProcessor, logging.Handler, Hook):
     def submitted(self, task, task_id):
         """Only a hook learns a task's id in its caller's context, which ties it to a call."""
         if call := next(submitting.get(), None):
-            self.calls[task_id], call.submitted = call, True
+            self.calls[task_id], call.submitted, call.task_id = call, True, task_id
 
     def _call_of(self, event):
         call = self.calls.get(event.task_id)
         if call is None:
             self._complain(f"an event for no call: {event}")
+        elif event.labels != call.labels:
+            self._complain(f"an event lacks the labels {call.labels}: {event}")
         return call
 
     def _started(self, event):
@@ -66,6 +69,12 @@ class Witness(SpanProcessor, logging.Handler, Hook):
         call.started += 1
         if call.finished:
             self._complain(f"started after it finished: {event}")
+
+    def _advanced(self, event):
+        call = self._call_of(event)
+        if call.finished or event.total != call.serial or event.done <= (call.progress or 0):
+            self._complain(f"progress that is late, out of order or another task's: {event}")
+        call.progress = event.done
 
     def _finished(self, event):
         call = self._call_of(event)
@@ -89,6 +98,9 @@ class Witness(SpanProcessor, logging.Handler, Hook):
         self.living.discard(event.pid)
         if event.name == "worker:crash":
             self.totals["worker_crashes_total", event.cause] += 1
+            for task_id, labels in zip(event.task_ids, event.labels, strict=True):
+                if task_id in self.calls and labels != self.calls[task_id].labels:
+                    self._complain(f"a crash has the wrong labels: {event}")
         else:
             self.totals["worker_exits_total", event.reason] += 1
 

@@ -23,6 +23,7 @@ pool.on("worker:dead", Listener[events.WorkerDead]())
 pool.on("worker:rejected", Listener[events.WorkerRejected]())
 pool.on("task:queued", Listener[events.TaskQueued]())
 pool.on("task:started", Listener[events.TaskStarted]())
+pool.on("task:progress", Listener[events.TaskProgress]())
 pool.on("task:finished", Listener[events.TaskFinished]())
 assert_type(pool.on("*", lambda event: event.name), Callable[[], None])
 
