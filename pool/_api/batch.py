@@ -24,10 +24,12 @@ from .._engine.call import Call, next_id
 from .._loops import cancel_scopes
 from .._loops.loop import Callback, Waiter, nothing, wake
 from .._scripts.frozen import Frozen, may_reuse_items
-from .._worker.chunks import MAX_BYTES, NUMBERS
+from .._worker.chunk_records import NUMBERS
+from .._worker.chunks import MAX_BYTES
 from .base import PoolBase
-from .batch_tasks import BUSY_TIME, BatchTasks, Plan, all_at_once
+from .batch_tasks import BatchTasks, Plan, all_at_once
 from .chunk import Failure
+from .chunk_sizes import BUSY_TIME
 
 T = TypeVar("T")
 Items = Iterable[T] | AsyncIterable[T]

@@ -21,11 +21,11 @@ from .._scheduling.records import SMALL
 from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import INLINE_LIMIT
-from .._worker.chunks import ARGUMENT, MAX_BYTES, PICKLED_CALL, TIME_SLICE
+from .._worker.chunks import ARGUMENT, TIME_SLICE
 from .chunk import AutomaticChunk, Chunk, Failure, Journal, Results, load_records
-from .chunk_sizes import MIN_ITEMS, ChunkSizes, keeps_no_state, size_if_plain
+from .chunk_items import pack_items
+from .chunk_sizes import MIN_ITEMS, ChunkSizes
 
-BUSY_TIME = 0.002  # How long a batch may read or pickle items before the event loop gets a turn.
 _CHECK_EVERY = 0.004  # How often running chunks are checked for having used their time slice.
 _UNREAD_WINDOWS = 4  # How many windows of results may wait for a slow item, or for the reader.
 _MAX_COPIED = 250_000  # Copying a longer list would stall the event loop.
@@ -255,16 +255,10 @@ class BatchTasks:
         """Returns false, and sends nothing, if too few of the items fit in one chunk."""
         plan, model = self._plan, self._plan.model
         items = run.items[run.offset : run.offset + count]
-        size = size_if_plain(items) if keeps_no_state(model.fn) else None
-        while size is not None and size > MAX_BYTES and len(items) >= MIN_ITEMS:
-            items = items[: min(len(items) * MAX_BYTES // size, len(items) * 3 // 4)]
-            size = size_if_plain(items)
-        sent, form, needs = items, plan.form, None
-        if size is None:
-            rows = zip(items, strict=True) if form == ARGUMENT else items
-            until = monotonic() + BUSY_TIME
-            sent, needs = self._driver.packing.pack_each(model.fn, rows, MAX_BYTES, until)
-            items, form = items[: len(sent)], PICKLED_CALL
+        began = monotonic()
+        packed = pack_items(self._driver.packing, model.fn, items, plan.form)
+        self.sizes.items_packed(packed.length, packed.size, monotonic() - began)
+        items = items[: packed.length]
         if len(items) < count:
             self.sizes.only_fit(len(items))
         if len(items) < MIN_ITEMS:
@@ -275,14 +269,8 @@ class BatchTasks:
             self._may_chunk = False
             return False
         chunk = AutomaticChunk(items, journal, plan.saves_results)
-        chunk.args = (
-            sent,
-            form,
-            model.timeout,
-            journal and journal.buffer,
-            plan.saves_results,
-            needs,
-        )
+        options = model.timeout, journal and journal.buffer, plan.saves_results
+        chunk.args = packed.content, packed.form, *options, packed.needs
         self._unsplit.add(chunk)
         self._submit(chunk, run, len(items), f"{model.name} in chunks")
         self._keep_checking()

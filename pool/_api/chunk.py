@@ -135,9 +135,9 @@ def load_records(records: list[Any]) -> list[Results]:
     runs: list[Results] = []
     values: list[Any] = []
     for record in records:
-        if type(record) is list:
+        if type(record) is set:
             try:
-                record = loads(record[0])
+                record = loads(*record)
             except KeyboardInterrupt:
                 raise
             except BaseException as error:

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection
-from itertools import chain
-from operator import length_hint
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType
-from typing import Any
-
-from .._pickling.members import ATOMS
 from .._timing import Timing
-from .._worker.chunks import MAX_BYTES, NUMBERS, TIME_SLICE
+from .._worker.chunks import MAX_BYTES, TIME_SLICE
 
+BUSY_TIME = 0.002  # How long a batch may read or pickle items before the event loop gets a turn.
 # Fewer items are quicker as tasks of their own, which are handed to busy workers early.
 MIN_ITEMS = 16
 MAX_ITEMS = 1 << 14  # More would be no faster, and would stall the event loop for longer.
 _TARGET_TIME = 0.6 * TIME_SLICE
 _LEAST_TIME = 0.001  # The last items are not spread over workers in chunks shorter than this.
 _STREAK = 8  # Single items that must go well before chunks are tried.
-_MEMBER_BYTES = 8
 _LARGE = 1.0  # Large items and results count as this slow, so that few are held in memory.
 # With `concurrency`, items that take longer may be waiting for something, and should overlap.
 _MAX_TIME_WITH_CONCURRENCY = 50e-6
@@ -36,6 +28,7 @@ class ChunkSizes:
         self._time = 0.0  # Of one item, or of one fixed chunk.
         self._finished = 0
         self._limit = 0  # The items that a chunk can be expected to get through, time aside.
+        self._packable = MAX_ITEMS  # The items that can be expected to fit in a chunk.
         self._growth = 32
         self._streak = 0  # Small single items in a row that succeeded.
 
@@ -52,7 +45,7 @@ class ChunkSizes:
         """How many items to put in an automatic chunk now. 1 means a task for each."""
         if self._limit < MIN_ITEMS or self._time > self._slowest:
             return 1
-        size = min(self._limit, int(_TARGET_TIME / (self._time + 1e-9)), MAX_ITEMS)
+        size = min(self._limit, int(_TARGET_TIME / (self._time + 1e-9)), self._packable)
         return size if size >= MIN_ITEMS else 1
 
     def share(self, remaining: int) -> int:
@@ -76,6 +69,11 @@ class ChunkSizes:
         else:
             self.only_fit(finished)
 
+    def items_packed(self, count: int, size: int, duration: float) -> None:
+        """Aim below `MAX_BYTES`, because items that pass it have been pickled in vain."""
+        share = max(size / (0.75 * MAX_BYTES), duration / BUSY_TIME, 1e-9)
+        self._packable = min(max(int(count / share), MIN_ITEMS), MAX_ITEMS)
+
     def only_fit(self, count: int) -> None:
         """A chunk had to end after this many items."""
         self._limit, self._growth, self._streak = count, 2, 0
@@ -89,34 +87,3 @@ class ChunkSizes:
     def start_over(self) -> None:
         """Items have turned slow, so go back to measuring them one by one."""
         self._limit = self._streak = 0
-
-
-def size_if_plain(items: Collection[Any], may_nest: bool = True) -> int | None:
-    """Roughly the bytes that the items take, if they can be pickled together. Otherwise None.
-
-    They can be if they share nothing that a task could change. This recognises numbers and text,
-    and tuples, lists or dicts of only those.
-    """
-    kinds = {int} if type(items) is range else set(map(type, items))
-    if kinds <= NUMBERS:
-        return _MEMBER_BYTES * len(items)
-    if kinds <= ATOMS:
-        return _MEMBER_BYTES * len(items) + sum(map(length_hint, items))
-    if not may_nest or len(kinds) > 1 or not kinds <= {tuple, list, dict}:
-        return None
-    if (least := _MEMBER_BYTES * sum(map(len, items))) > MAX_BYTES:
-        return least  # Too many to look through, and too many for a chunk.
-    if kinds != {tuple} and len(set(map(id, items))) < len(items):
-        return None
-    parts = chain(items, map(dict.values, items)) if kinds == {dict} else items
-    return size_if_plain([*chain.from_iterable(parts)], may_nest=False)
-
-
-def keeps_no_state(fn: object) -> bool:
-    """Whether items cannot tell that they share one copy of `fn`, where each would get its own."""
-    if type(fn) is functools.partial:
-        bound = [*fn.args, *fn.keywords.values()]
-        return keeps_no_state(fn.func) and ATOMS.issuperset(map(type, bound))
-    if type(fn) is BuiltinFunctionType:
-        return type(fn.__self__) is ModuleType
-    return isinstance(fn, FunctionType | MethodDescriptorType | str | type)

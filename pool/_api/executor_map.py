@@ -14,7 +14,7 @@ from typing import Any
 from .._engine.core import Core
 from .._loops.inbox import Inbox
 from .._scripts.frozen import may_reuse_items
-from .._worker.chunks import NUMBERS
+from .._worker.chunk_records import NUMBERS
 from .batch import STORED
 from .batch_tasks import BatchTasks, Plan, all_at_once
 from .chunk import Failure, Results

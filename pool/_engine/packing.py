@@ -91,14 +91,14 @@ class Packing:
         script = caller.script
         if not (script and script.can_run_again and config.import_main):
             script = None
-        self._entries = entries = _Reducers(script)
+        self.entries = entries = _Reducers(script)
         self._variables = Variables(entries)
         self._packer = Packer(config.launcher.capabilities.passes_descriptors, entries)
         self._by_reference: dict[object, bytes] = {}
 
     def plan_start(self, config: Config, at_start: Globals) -> WorkerStart:
         """Replacements get the same message, and so the globals as they were at the start."""
-        caller, script = self._caller, self._entries.script
+        caller, script = self._caller, self.entries.script
         to_load: dict[str, Any] = {
             "module": config.module,
             "module_is_file": config.module_is_file,
@@ -108,8 +108,8 @@ class Packing:
             "initializer": None,
         }
         spec = plan_preload(config, script, to_load)
-        roots: list[Entry] = [self._entries.main_scope()] if to_load["runs_top_level"] else []
-        needs_of, referred_to = self._variables.needs_at_start, self._entries.referred_to.entries
+        roots: list[Entry] = [self.entries.main_scope()] if to_load["runs_top_level"] else []
+        needs_of, referred_to = self._variables.needs_at_start, self.entries.referred_to.entries
         if (fn := config.initializer) is None:
             return WorkerStart(spec, to_load, needs_of(roots, at_start.time, at_start.snapshots))
         referred_to.clear()
@@ -129,11 +129,11 @@ class Packing:
         self._variables.pin(pinned)
 
     def freezer(self) -> Freezer:
-        return Freezer(self._entries)
+        return Freezer(self.entries)
 
     def pack(self, call: Call) -> BaseException | None:
         """Set `call.packed` and `call.needs`, or return why that cannot be done."""
-        referred_to = self._entries.referred_to.entries
+        referred_to = self.entries.referred_to.entries
         try:
             target = self._target(call.fn)
             for arg in (args := call.args):
@@ -159,7 +159,7 @@ class Packing:
 
         The `Frozen` goes in the same message, and brings along what the calls need of the script.
         """
-        referred_to, calls = self._entries.referred_to.entries, []
+        referred_to, calls = self.entries.referred_to.entries, []
         try:
             target = self._target(fn)
             for row in rows:
@@ -183,7 +183,7 @@ class Packing:
 
         `carrier` goes in the same message, and brings along what the item needs of the script.
         """
-        referred_to = self._entries.referred_to.entries
+        referred_to = self.entries.referred_to.entries
         try:
             packed = separate(call.args, self._packer.pack(call.args))
             if referred_to:
@@ -216,8 +216,8 @@ class Packing:
             return str.__str__(fn) if isinstance(fn, str) else (_arguments_loaded, fn)
         if blob := self._by_reference.get(fn):
             return blob
-        if self._entries.is_definition(fn):
-            return self._entries.token_of(fn)
+        if self.entries.is_definition(fn):
+            return self.entries.token_of(fn)
         if len(self._by_reference) >= _MAX_CACHED:
             self._by_reference.clear()
         blob = self._by_reference[fn] = self._packer.pack_inline(fn)

@@ -16,7 +16,7 @@ from types import CoroutineType
 
 from .._in_worker import process
 from .._transport import wire
-from .._transport.codec import INLINE_LIMIT
+from .chunk_records import NUMBERS, Recorder
 from .clock import PACKING_GRACE, clock
 
 TYPE_CHECKING = False
@@ -52,7 +52,6 @@ TIME_SLICE = 0.01  # After this long, an automatic chunk is stopped at the end o
 MAX_BYTES = 256 << 10  # The most that an automatic chunk's items, or its results, should take.
 _LONG_TIMEOUT = 5.0
 _NEVER = float("inf")  # Not from `_timing`, which is slow to import.
-NUMBERS = frozenset({type(None), bool, int, float})
 
 
 def run_fixed(runner: Runner, task: RunningTask, fn: Callable[..., Any], chunk: Any) -> object:
@@ -81,117 +80,143 @@ def run_fixed(runner: Runner, task: RunningTask, fn: Callable[..., Any], chunk: 
 def run_automatic(runner: Runner, task: RunningTask, fn: Callable[..., Any], chunk: Any) -> object:
     """Returns the records that are not in the journal, whether any is a pickle, and `last`.
 
-    A record is a result that cannot change, or else a list that holds its pickle. `last` is empty,
-    or holds one more result, which was too late or too large for a record. An item that raises
-    fails the task, as it would fail a task of its own.
-
-    This loop is the whole cost of a trivial item, so it is written for speed.
+    `last` is empty, or holds one more result, which was too late or too large for a record. An
+    item that raises fails the task, as it would fail a task of its own.
     """
     items, form, timeout, journal, saves_results, _ = chunk
-    # A pool on another machine has no journal, and gets each record in a message.
-    memory = bytearray(LIST_START) if journal is None else journal.view.obj
-    finished = memoryview(memory)[FINISHED].cast("i")
-    write: Any = None
-    if saves_results and journal is None:
-        write = lambda record: runner.control.send_off_clock(wire.ITEM, task.id, record)  # noqa: E731
-    elif saves_results:
-        journal.view.obj.seek(RECORDS_START)
-        write = journal.view.obj.write
-    # Reading the clock doubles the cost of an item, so the pool does it instead where it can. A
-    # long timeout is then counted from the stop, which comes just after the slow item has begun.
-    is_timed = journal is None or timeout < (_NEVER if saves_results else _LONG_TIMEOUT)
-    counts_from_stop = not is_timed and timeout < _NEVER
-    # An item that passes its timeout also passes `until`, and so is never recorded as finished.
-    began = now = monotonic()
-    until, paused = began + min(TIME_SLICE, timeout / 2), began - clock.now()
-    call = _caller(runner, task, fn, form, is_timed)
-    records: list[Any] = []
-    count, size, has_pickles = 0, 0, False
-    quick_type = None  # Results of this type need no more than to be appended.
+    return _AutomaticChunk(runner, task, timeout, journal, saves_results).run(fn, items, form)
 
-    def stop() -> int:
-        nonlocal counts_from_stop
-        memory[STOP] = 1
-        if counts_from_stop and task.since is not None:
-            task.since = clock.now()
-        counts_from_stop = False
-        return finished[0] if saves_results else len(records)
 
-    runner.control.on_stop_chunk(task, stop)
-    memory[BEGUN] = 1
-    try:
+class _AutomaticChunk:
+    """Its two loops are the whole cost of a trivial item, so they are written for speed.
+
+    Each keeps a result and then looks at STOP. Whoever stops the chunk sets STOP and then counts
+    the results, so only the item right after that count can still run.
+    """
+
+    def __init__(
+        self, runner: Runner, task: RunningTask, timeout: float, journal: Any, saves_results: bool
+    ) -> None:
+        self._runner, self._task, self._timeout = runner, task, timeout
+        self._saves_results = saves_results
+        self._records: list[Any] = []
+        # A pool on another machine has no journal, and gets each record in a message.
+        self._memory: Any = bytearray(LIST_START) if journal is None else journal.view.obj
+        self._finished = memoryview(self._memory)[FINISHED].cast("i")
+        self._write: Callable[[bytes], object]
+        if journal is None:
+            self._write = lambda record: runner.control.send_off_clock(wire.ITEM, task.id, record)
+        else:
+            journal.view.obj.seek(RECORDS_START)
+            self._write = journal.view.obj.write
+        # Reading the clock doubles the cost of an item, so the pool does it instead where it can. A
+        # long timeout is then counted from the stop, which comes just after the slow item begins.
+        self._is_timed = journal is None or timeout < (_NEVER if saves_results else _LONG_TIMEOUT)
+        self._counts_from_stop = not self._is_timed and timeout < _NEVER
+
+    def run(self, fn: Callable[..., Any], items: Any, form: int) -> object:
+        runner, task, began = self._runner, self._task, clock.now()
+        call = fn if form == ARGUMENT else lambda args: fn(*args)
+        pack = self._pack_in_time if self._is_timed else runner.pack
+        recorder = Recorder(pack, copies_instances=not self._saves_results)
+        loop = self._run_with_care if self._is_timed or self._saves_results else self._run_quickly
+        runner.control.on_stop_chunk(task, self._stop)
+        self._memory[BEGUN] = 1
+        try:
+            last = loop(self._load_and_call if form == PICKLED_CALL else call, items, recorder)
+            return self._records, recorder.has_pickles, last
+        finally:
+            self._stop()
+            if process.is_worker:  # In a fork, another thread may have left the lock held.
+                runner.control.on_stop_chunk(task, None)
+            if (self._is_timed or self._timeout < _NEVER) and task.since is not None:
+                # Report the run time of all the items, as far as that cannot look like a timeout.
+                room = max(self._timeout - clock.run_time(task), 0) / 2
+                task.since = max(began, task.since - room)
+
+    def _run_quickly(self, call: Callable[[Any], Any], items: Any, recorder: Recorder) -> list[Any]:
+        """For a plain `map`, which neither saves nor times each item."""
+        task, memory, records, size = self._task, self._memory, self._records, 0.0
+        number_type = None  # That of the latest number, as this is quicker to check than a set.
         for item in items:
             value = call(item)
-            if type(value) is quick_type and process.is_worker:
+            if type(value) is number_type and process.is_worker:
+                records.append(value)
+            elif type(value) is str and process.is_worker:
+                if (size := size + len(value)) > MAX_BYTES:
+                    return [value]
                 records.append(value)
             else:
                 if type(value) is CoroutineType:
-                    value = runner.wait(value, task)
+                    value = self._runner.wait(value, task)
                 if task.cancelled or not process.is_worker:
-                    return records, has_pickles, [value]
-                if is_timed and (now := monotonic()) > until:
-                    return records, has_pickles, [value]
-                record = value
-                if (kind := type(value)) in NUMBERS:
-                    quick_type = None if is_timed or write else kind
-                elif kind is str or kind is bytes:
-                    size += len(value)
-                else:
-                    # Pickled now, because the next item could change it.
-                    data = _pack_in_time(runner, task, value) if is_timed else runner.pack(value)
-                    if type(data) is not bytes or len(data) >= INLINE_LIMIT:
-                        return records, has_pickles, [value]
-                    record, has_pickles, size = [data], True, size + len(data)
-                    if is_timed and (now := monotonic()) > until:
-                        memory[STOP] = 1
-                if size > MAX_BYTES:
-                    return records, has_pickles, [value]
-                if is_timed:
-                    task.since = now - paused  # The timeout starts afresh for the next item.
-                if write is None:
-                    records.append(record)
-                else:
-                    try:
-                        write(dumps(record, MARSHAL_VERSION))
-                    except ValueError:  # The journal is full.
-                        return records, has_pickles, [value]
-                    finished[0] = count = count + 1
-            # Whoever stops the chunk sets STOP and then counts the results. With the opposite order
-            # here, only the item right after that count can still run.
+                    return [value]
+                record, added = recorder.record(value)
+                if (size := size + added) > MAX_BYTES:
+                    return [value]
+                records.append(record)
+                if type(value) in NUMBERS:
+                    number_type = type(value)
             if memory[STOP]:
                 break
-        return records, has_pickles, []
-    finally:
-        if counts_from_stop:
-            stop()
-        if process.is_worker:  # In a fork, another thread may have left the lock held.
-            runner.control.on_stop_chunk(task, None)
-        if (is_timed or timeout < _NEVER) and task.since is not None:
-            # Report the run time of all the items, as far as that cannot look like a timeout.
-            room = max(timeout - clock.run_time(task), 0) / 2
-            task.since = max(began - paused, task.since - room)
+        return []
 
+    def _run_with_care(
+        self, call: Callable[[Any], Any], items: Any, recorder: Recorder
+    ) -> list[Any]:
+        task, memory, finished, write = self._task, self._memory, self._finished, self._write
+        is_timed, saves_results, size = self._is_timed, self._saves_results, 0.0
+        # An item that passes its timeout also passes `until`, and so is never recorded as finished.
+        now = monotonic()
+        until, paused = now + min(TIME_SLICE, self._timeout / 2), now - clock.now()
+        for count, item in enumerate(items, 1):
+            record = value = call(item)
+            if type(value) is CoroutineType:
+                record = value = self._runner.wait(value, task)
+            if task.cancelled or not process.is_worker:
+                return [value]
+            if is_timed and (now := monotonic()) > until:
+                return [value]
+            if type(value) not in NUMBERS:
+                record, added = recorder.record(value)
+                if (size := size + added) > MAX_BYTES:
+                    return [value]
+                if is_timed and type(record) is set and (now := monotonic()) > until:
+                    memory[STOP] = 1
+            if is_timed:
+                task.since = now - paused  # The timeout starts afresh for the next item.
+            if saves_results:
+                try:
+                    write(dumps(record, MARSHAL_VERSION))
+                except ValueError:  # The journal is full.
+                    return [value]
+                finished[0] = count
+            else:
+                self._records.append(record)
+            if memory[STOP]:
+                break
+        return []
 
-def _caller(
-    runner: Runner, task: RunningTask, fn: Callable[..., Any], form: int, is_timed: bool
-) -> Callable[[Any], Any]:
-    """The function that runs one item of this form."""
+    def _stop(self) -> int:
+        """Start no further item. Returns how many have a record."""
+        self._memory[STOP] = 1
+        if self._counts_from_stop and self._task.since is not None:
+            self._task.since = clock.now()
+        self._counts_from_stop = False
+        return self._finished[0] if self._saves_results else len(self._records)
 
-    def load_and_call(item: bytes) -> Any:
+    def _load_and_call(self, pickled_call: bytes) -> Any:
+        task = self._task
         task.loading, task.part = True, "argument"
-        fn, args, _ = runner.load(task, item)
-        if is_timed:
+        fn, args, _ = self._runner.load(task, pickled_call)
+        if self._is_timed:
             task.since = clock.now()
         return fn(*args)
 
-    if form == PICKLED_CALL:
-        return load_and_call
-    return fn if form == ARGUMENT else lambda args: fn(*args)
-
-
-def _pack_in_time(runner: Runner, task: RunningTask, value: object) -> bytes | Payload:
-    since, task.since = task.since, clock.now() + PACKING_GRACE
-    try:
-        return runner.pack(value)
-    finally:
-        task.since = since
+    def _pack_in_time(self, value: object) -> bytes | Payload:
+        task = self._task
+        since, task.since = task.since, clock.now() + PACKING_GRACE
+        try:
+            return self._runner.pack(value)
+        finally:
+            task.since = since

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import copy
 import functools
 import itertools
 import random
@@ -284,6 +285,37 @@ async def test_each_item_gets_its_own_copy_of_all_that_it_could_change(make_pool
     assert await pool.map(functools.partial(tasks.grow, shared), range(COUNT)) == [1] * COUNT
     assert await pool.map(tasks.grow, refilled()) == [n % 7 + 1 for n in range(COUNT)]
     assert tasks_of(pool) < COUNT
+
+
+@one_loop
+async def test_items_that_share_something_deep_inside_each_get_a_copy(make_pool):
+    pool, shared, data = make_pool(), [], bytearray()
+    one_tuple, one_box = (shared,), tasks.Box(shared)
+    for make in (
+        lambda: {"a": shared, "b": 1},
+        lambda: ([{"a": shared}], "b"),
+        lambda: tasks.Box(shared),
+        lambda: [one_tuple],
+        lambda: (one_box, 1),
+        lambda: {"a": data},
+        lambda: [own := [], own],
+    ):
+        # The first items share nothing, so that a look at those alone would be misled.
+        items = [make() if number % 50 > 40 else [[]] for number in range(COUNT)]
+        expected = [tasks.grow_inside(copy.deepcopy(item)) for item in items]
+        assert await pool.map(tasks.grow_inside, items) == expected
+    assert tasks_of(pool) < 2 * COUNT
+
+
+@one_loop
+async def test_a_result_is_kept_as_it_was_though_the_next_item_changes_it(make_pool):
+    pool = make_pool()
+    for shape in ("dict", "list", "box", "tuple of list", "dict of bytes", "box of dict"):
+        fn = functools.partial(tasks.refill, shape)
+        expected = [repr(fn(number)) for number in range(COUNT)]
+        assert [*map(repr, await pool.map(fn, range(COUNT)))] == expected
+        assert [*map(repr, await read(pool.imap(fn, range(COUNT))))] == expected
+    assert tasks_of(pool) < 4 * COUNT
 
 
 @one_loop

@@ -1,6 +1,7 @@
 """Tasks for automatic chunks. An item is a number, or a number and what to do with it."""
 
 import ctypes
+import dataclasses
 import os
 import threading
 import time
@@ -57,6 +58,34 @@ async def perform_later(item):
 def grow(values, _=None):
     values.append(0)
     return len(values)
+
+
+@dataclasses.dataclass
+class Box:
+    content: object
+
+
+def grow_inside(item):
+    """Grows the innermost list, and shows the item as it is then."""
+    inner = item
+    while type(inner) is not bytearray and inner != []:
+        inner = vars(inner) if type(inner) is Box else inner
+        inner = next(iter(inner.values() if type(inner) is dict else inner))
+    inner.append(0)
+    return repr(item)
+
+
+_refilled = {"dict": {}, "list": [], "box": Box(0), "bytes": bytearray(1)}
+
+
+def refill(shape, number):
+    """Returns the same object for each item, or a new one that holds it."""
+    _refilled["dict"]["n"] = _refilled["box"].content = number
+    _refilled["list"][:] = [number]
+    _refilled["bytes"][0] = number % 256
+    outer, _, inner = shape.rpartition(" of ")
+    value = _refilled[inner]
+    return {"": value, "tuple": (1, value), "dict": {"a": value}, "box": Box(value)}[outer]
 
 
 def nap(seconds):
