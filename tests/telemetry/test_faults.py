@@ -39,7 +39,7 @@ async def test_events_past_a_stuck_listeners_backlog_are_dropped_and_counted(
     monkeypatch.setattr("glasspool._engine.bus.FLUSH_GRACE", 0)
     instrument(pool := make_pool(), registry=registry)
     pool.on("task:finished", lambda _: anyio.sleep_forever())
-    assert await pool.map(abs, range(1200)) == [*range(1200)]
+    assert await pool.map(abs, range(1200), chunksize=1) == [*range(1200)]
     # The listener holds one, and 1000 wait for it.
     assert scrape()("telemetry_dropped_total", kind="events") == 199
     await pool.close()
@@ -89,7 +89,7 @@ async def test_tasks_finish_while_the_collector_hangs(make_pool, provider, spans
         await pool.run(open_spans)
         connection, _ = collector.accept()
         with connection:
-            await pool.map(open_spans, [1] * 200)
+            await pool.map(open_spans, [1] * 200, chunksize=1)
             assert len(spans()) == 402
             assert not exporter.returned
             assert len(handle._shared.spans) <= 1
