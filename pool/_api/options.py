@@ -35,6 +35,7 @@ class PoolOptions(TypedDict, total=False):
     kill_on_cancel: bool
     max_queue: int | None
     max_queue_wait: float | None
+    fair_by: str | None
     max_restarts: int
     backoff: Callable[[int], float]
     start_timeout: float | None
@@ -169,6 +170,9 @@ def _rules(options: dict[str, Any], launcher: Launcher) -> Rules:
     _require("backoff", backoff, callable(backoff), "a function of the number of crashes")
     kill_on_cancel = options["kill_on_cancel"]
     _require("kill_on_cancel", kill_on_cancel, isinstance(kill_on_cancel, bool), "True or False")
+    fair_by = options["fair_by"]
+    valid = fair_by is None or (isinstance(fair_by, str) and fair_by)
+    _require("fair_by", fair_by, valid, 'the name of a label, such as "tenant"')
     concurrency = whole("concurrency", options["concurrency"], 1, MAX_CONCURRENCY)
     min_size = options["min_size"]
     return Rules(
@@ -181,6 +185,7 @@ def _rules(options: dict[str, Any], launcher: Launcher) -> Rules:
         kill_on_cancel=kill_on_cancel,
         max_queue=_count_limit("max_queue", options["max_queue"], 0),
         max_queue_wait=time_limit("max_queue_wait", options["max_queue_wait"]),
+        fair_by=fair_by,
         max_restarts=whole("max_restarts", options["max_restarts"], 0),
         backoff=_with_fallback(backoff),
         start_timeout=time_limit("start_timeout", options["start_timeout"]),

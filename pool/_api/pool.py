@@ -102,6 +102,8 @@ class Pool(PoolBase):
             more raises `QueueFullError` at once. 0 refuses whenever all workers are busy.
         max_queue_wait: The longest that a task may wait to start. Past it, or if the wait is
             expected to be longer, the task raises `QueueWaitError` and never runs.
+        fair_by: The name of a label. Among equal priorities, tasks start in turn by its value, and
+            a full queue refuses the newest task of the value that has the most waiting.
         max_tasks_per_worker: Replace a worker after this many tasks.
         memory_limit: Bytes of a worker's own resident memory, past which it is killed. It is
             checked every 10 ms while the worker is busy. On Linux it needs /proc, and shared memory
@@ -137,6 +139,7 @@ class Pool(PoolBase):
         start_timeout: float | None = 60,
         max_queue: int | None = 1024,
         max_queue_wait: float | None = None,
+        fair_by: str | None = None,
         max_tasks_per_worker: int | None = None,
         memory_limit: int | None = None,
         max_restarts: int = 5,

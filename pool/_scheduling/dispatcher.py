@@ -9,6 +9,7 @@ from .. import events
 from .._errors import RejectedError, name_the_task
 from .._timing import NEVER
 from . import messages
+from .fairness import FairQueue
 from .fleet import Fleet
 from .groups import Groups, unfinished_members
 from .pinned import Pinned
@@ -25,7 +26,9 @@ NOT_SHORT = 1.0  # The run time to expect of a task that is not known to be shor
 class Dispatcher:
     def __init__(self, fleet: Fleet, pack: Pack) -> None:
         self.fleet, self.rules, self._outbox, self._pack = fleet, fleet.rules, fleet.outbox, pack
-        self.queue = Queue(self.rules.max_queue_wait)
+        max_wait, label = self.rules.max_queue_wait, self.rules.fair_by
+        self.fair_queue = None if label is None else FairQueue(max_wait, label)
+        self.queue = self.fair_queue or Queue(max_wait)
         self.groups = Groups(self.queue, self._outbox)
         self.pinned = Pinned(fleet, self)
         self._pinned_slots = self.pinned.slots

@@ -32,9 +32,11 @@ def worker_gone(rules: Rules, task: Task, index: int) -> WorkerGoneError:
 
 
 def queue_full(rules: Rules, task: Task, retry_after: float) -> QueueFullError:
+    whose = f", and its {rules.fair_by} has the most tasks waiting" if rules.fair_by else ""
     return QueueFullError(
         f"Pool {rules.name!r} refused {task.name}: no worker is free and the queue is full "
-        f"(max_queue={rules.max_queue}). Retry later, or raise max_queue or the number of workers.",
+        f"(max_queue={rules.max_queue}){whose}. Retry later, or raise max_queue or the number of "
+        "workers.",
         retry_after=retry_after,
     )
 

@@ -14,6 +14,8 @@ from .states import AHEAD, State
 
 _MAX_ESTIMATES = 4096
 
+Priorities = dict[str, list[int]]  # Of waiting tasks, by estimate key, each sorted.
+
 
 class Estimates(dict[str, float]):
     """Recent run time by `Task.estimate_key`."""
@@ -32,8 +34,6 @@ class Queue:
     It is in line from `push` to `pop`.
     """
 
-    new_line = Line
-
     def __init__(self, max_wait: float) -> None:
         self._line = line = self.new_line()
         self.line, self.push, self.pop = line.heap, line.push, line.pop
@@ -44,14 +44,25 @@ class Queue:
         self._timed = max_wait < NEVER
         self._by_age: OrderedDict[Task, None] = OrderedDict()
         self._readmitted: list[Task] = []  # Also by age. They are few, and older than most.
-        self._priorities: dict[str, list[int]] = {}  # By estimate key, each sorted.
+        self._priorities: Priorities = {}
+
+    def new_line(self) -> Line:
+        return Line()
+
+    def _priorities_beside(self, task: Task) -> Priorities:
+        """Those of the waiting tasks that count towards this task's wait."""
+        return self._priorities
+
+    def to_refuse(self, new: Task) -> Task:
+        """The task to refuse when `new` finds the queue full."""
+        return new
 
     def add(self, task: Task) -> None:
         self.count += 1
         if not task.in_batch:
             self.limited += 1
         if self._timed:
-            insort(self._priorities.setdefault(task.estimate_key, []), task.priority)
+            insort(self._priorities_beside(task).setdefault(task.estimate_key, []), task.priority)
             if not task.in_batch:
                 self._by_age[task] = None
 
@@ -60,10 +71,11 @@ class Queue:
         if not task.in_batch:
             self.limited -= 1
         if self._timed:
-            priorities = self._priorities[task.estimate_key]
+            by_key = self._priorities_beside(task)
+            priorities = by_key[task.estimate_key]
             del priorities[bisect_right(priorities, task.priority) - 1]
             if not priorities:
-                del self._priorities[task.estimate_key]
+                del by_key[task.estimate_key]
             self._forget_age(task)
 
     def _forget_age(self, task: Task) -> None:
@@ -106,7 +118,7 @@ class Queue:
         """
         limit = self._max_wait
         work = filled = 0.0
-        for name, priorities in self._priorities.items():
+        for name, priorities in self._priorities_beside(task).items():
             count = len(priorities) - bisect_left(priorities, task.priority)
             estimate = estimates.get(name, 0.0)
             work += count * estimate

@@ -58,6 +58,7 @@ class Task(Request):
     start_by: float = NEVER  # The deadline on its ticket.
     deadline: float = NEVER
     deadline_set_at: float = 0.0
+    turn: int = 0  # With `fair_by`, the turn on which it last left the line.
     progress: tuple[float, float | None] | None = None  # The `done` and `total` last reported.
 
     # Only for a task that is overdue, or whose worker is in trouble.

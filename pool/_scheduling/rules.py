@@ -27,6 +27,7 @@ class Rules:
     kill_on_cancel: bool = True
     max_queue: float = 1024
     max_queue_wait: float = NEVER
+    fair_by: str | None = None
     max_restarts: int = 5
     backoff: Callable[[int], float] = field(default=default_backoff)
     start_timeout: float = 60.0

@@ -5,8 +5,8 @@ A slot is a place for one worker. A lane is room for one running task, and a wor
 
 1. A submission ends exactly once, in `Dispatcher.finish`.
 2. A task runs at most once. It is sent again only after it has been taken back unclaimed.
-3. Tasks start by priority, then by age, and none waits in line while a lane is free. A worker
-   that may be about to be killed has no free lane.
+3. Tasks start by priority, then in turn by tenant (see `fairness`), then by age. None waits in
+   line while a lane is free. A worker that may be about to be killed has no free lane.
 4. A task handed ahead to a busy worker still counts as waiting: see `ahead`.
 5. The worker's own clock decides a timeout, unless the worker cannot answer: see `timeouts`.
 6. Work that stands still is moved, and no call fails for it: see `stalls`.
@@ -45,7 +45,7 @@ class Scheduler:
         self.unfinished, self.finish = dispatcher.unfinished, dispatcher.finish
         # Streams and batches that a close was called from, each with `Clock.awake` at that time.
         self.closed_inside: dict[int, float] = {}
-        self._groups = dispatcher.groups
+        self._groups, self._fair = dispatcher.groups, dispatcher.fair_queue
         self._ahead = HandingAhead(dispatcher)
         self.balance = self._ahead.balance
         self._timeouts = Timeouts(self.rules, self._outbox, fleet.timing)
@@ -74,7 +74,9 @@ class Scheduler:
             self._outbox.emit(
                 events.TaskQueued, task=task.name, task_id=task.id, labels=task.labels
             )
-        if task.priority > self._ahead.lowest_priority:
+        if task.priority > self._ahead.lowest_priority or (
+            self._fair and self._ahead.slots and self._fair.is_owed_an_earlier_turn(task)
+        ):
             self._ahead.recall_all(now)
         self.queue.add(task)
         if task.grouping is None:
@@ -98,7 +100,7 @@ class Scheduler:
     def hold_place(self, place: int, held: bool, now: float) -> bool:
         """Keep a batch's place in line, or give it up. Returns whether others may have started."""
         places = self._dispatcher.held_places
-        if held:
+        if held and not self._fair:  # It would hold up other tenants.
             places.add(place)
         elif place in places:
             places.remove(place)
@@ -108,13 +110,12 @@ class Scheduler:
 
     def _admit(self, task: Task, now: float) -> bool:
         rules, queue = self.rules, self.queue
+        refused = None
         if queue.limited >= rules.max_queue and self.backlog() >= rules.max_queue:
-            lanes = len(self.fleet.own) * rules.concurrency
-            retry_after = (
-                self.estimates.get(task.estimate_key, NOT_SHORT) * (queue.count + 1) / lanes
-            )
-            self._dispatcher.reject(task, messages.queue_full(rules, task, retry_after), None, now)
-            return False
+            refused = queue.to_refuse(task)
+            if refused is task:
+                self._refuse(task, now)
+                return False
         if rules.max_queue_wait < NEVER:
             wait = queue.wait_beyond_limit(
                 task, self.fleet.slots, rules.concurrency, self.estimates, now
@@ -123,7 +124,19 @@ class Scheduler:
                 self._dispatcher.reject(task, messages.queue_wait(rules, task, wait), wait, now)
                 return False
             self._outbox.wake(queue.expiry(task))
+        if refused is not None:
+            if self._ahead.recall_to_line(refused, now):
+                self._refuse(refused, now)
+            elif refused.slot is not None:
+                # Its worker has claimed it already, so its place in the queue is free.
+                self._dispatcher.start(refused.slot, refused, refused.sent)
         return True
+
+    def _refuse(self, task: Task, now: float) -> None:
+        lanes = len(self.fleet.own) * self.rules.concurrency
+        each = self.estimates.get(task.estimate_key, NOT_SHORT)
+        error = messages.queue_full(self.rules, task, each * (self.queue.count + 1) / lanes)
+        self._dispatcher.reject(task, error, None, now)
 
     def backlog(self) -> int:
         """Waiting tasks beyond those that coming workers will take; negative if there is room."""

@@ -14,12 +14,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from glasspool import TaskAbortedError
+from glasspool import QueueFullError, TaskAbortedError
 from glasspool._scheduling.records import Slot, Task
 from glasspool._scheduling.states import SLOT_CHANGES, TASK_CHANGES, Phase, State
 from glasspool._timing import NEVER
 from support.simulation import Grouping, Simulation
 
+WAITING = Phase.QUEUED, Phase.AHEAD
 any_index = st.integers(0, 20)
 has_workers = precondition(lambda self: self.sim.workers)
 is_open = precondition(lambda self: not self.sim.closing)
@@ -40,6 +41,7 @@ class Machine(RuleBasedStateMachine):
                 "kill_on_cancel": st.booleans(),
                 "max_queue": st.sampled_from([NEVER, NEVER, 6, 1, 0]),
                 "max_queue_wait": st.sampled_from([NEVER, 0.004, 0.3]),
+                "fair_by": st.sampled_from([None, "tenant"]),
                 "max_restarts": st.integers(0, 2),
                 "max_tasks_per_worker": st.sampled_from([NEVER, NEVER, 1, 4]),
                 "idle_timeout": st.just(0.2),
@@ -135,6 +137,26 @@ class Machine(RuleBasedStateMachine):
         members = [item for group in groups for item in group.members if item.outcome is None]
         assert sorted(members) == self.running_items()
 
+    @rule(tenant=st.sampled_from("abc"))
+    def change_tenant(self, tenant):
+        self.sim.labels = {"tenant": tenant}
+
+    @is_open
+    @rule(count=st.integers(3, 9), which=st.sampled_from([None, None, 0]))
+    def flood_and_then_submit_quietly(self, count, which):
+        """The quiet tenant is not refused for depth, and no tenant is handed ahead twice first."""
+        sim, grouping = self.sim, None if which is None else self.groupings[which]
+        for _ in range(count):
+            sim.submit("short", grouping=grouping)
+        self.balance()
+        limited = [t for t in sim.tasks if t.phase in WAITING and not t.in_batch]
+        most = max(Counter(t.labels.get("tenant") for t in limited).values(), default=0)
+        quiet = sim.submit("short", grouping=grouping, labels={"tenant": f"q{len(sim.tasks)}"})
+        if sim.rules.fair_by and most > 1:
+            assert not isinstance(quiet.value, QueueFullError)
+            if quiet.outcome is None:
+                assert not [t for t in self.unclaimed() if t.phase is Phase.AHEAD]
+
     def unclaimed(self):
         return {task for worker in self.sim.workers.values() for task, _ in worker.tickets}
 
@@ -200,11 +222,22 @@ class Machine(RuleBasedStateMachine):
             if task.phase is Phase.QUEUED:
                 assert sim.scheduler.queue.expiry(task) > sim.now - 1e-9
 
+    @is_open
+    @rule()
+    def answer_about_a_task_that_seems_overdue(self):
+        sim = self.sim.start_all()
+        sim.submit("other")
+        sim.advance(0.06)
+        for slot in list(sim.workers):
+            sim.answer(slot)
+            sim.deliver(slot)
+
     @rule(seconds=st.sampled_from([0.5, 100]))
     def pause(self, seconds):
         """A pause that follows a check which was on time costs nothing."""
         sim = self.sim
         sim.advance(2 * sim.timing.check_interval)
+        sim.advance(0)  # With kill_timeout=0, a kill may be due already.
         before = sim.totals.outcomes["timeout"], {w for w in sim.workers.values() if w.killed}
         if not any(worker.mail for worker in sim.workers.values()):
             sim.pause(seconds)
@@ -310,7 +343,7 @@ class Machine(RuleBasedStateMachine):
                     step(slot)
             sim.advance(0.05)
         assert sim.scheduler.fleet.gone and not sim.workers
-        assert not sim.scheduler.unfinished
+        assert not sim.scheduler.unfinished and not sim.scheduler.queue.peek()
         self.each_task_ends_once_and_runs_at_most_once()
         self.counts_agree_with_events()
 

@@ -114,6 +114,7 @@ class Simulation:
         self.workers = {}
         self.spawned = 0
         self.closing = False
+        self.labels = {}  # Of the tasks submitted next.
         self.tasks, self.ended, self.events = [], [], []
         self.runs = Counter()
         self.run_order = []
@@ -200,6 +201,7 @@ class Simulation:
     # What the driver does
 
     def submit(self, name="task", kind=Task, **fields):
+        fields.setdefault("labels", self.labels)
         task = kind(len(self.tasks) + 1, name, name, self.rules.timeout, **fields)
         self.tasks.append(task)
         self.scheduler.submit(task, self.now)
