@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ._stats import PoolStats
+from ._stats import PoolStats, TaskStats
 
 __all__ = ["Hook", "PoolView", "WorkerView"]
 
@@ -22,11 +22,14 @@ class PoolView(Protocol):
     def queued(self) -> int:
         """The same as `stats().queued`, but quick enough to call for each task."""
 
+    def tasks(self, limit: int | None = None) -> list[TaskStats]:
+        """As `Pool.tasks`, or only the oldest `limit`, which is quick with thousands waiting."""
+
     def worker_memory(self) -> list[int]:
         """Each worker's own resident bytes. This asks the system, which `stats` never does."""
 
     def request_stack(self, task_id: int, callback: Callable[[str | None], object]) -> None:
-        """From the pool's event loop: call back with a task's stack, or None if it has ended."""
+        """From any thread: call back with a task's stack, or None if it has ended."""
 
 
 class WorkerView(Protocol):

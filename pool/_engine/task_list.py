@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 from time import monotonic
 
 from .._scheduling.records import Task
@@ -16,11 +17,14 @@ def unfinished(driver: Driver | None) -> dict[int, Task]:
     return {} if driver is None or driver.ended or driver.forked else driver.scheduler.unfinished
 
 
-def list_tasks(driver: Driver | None, arriving: Iterable[Task] = ()) -> list[TaskStats]:
+def list_tasks(
+    driver: Driver | None, arriving: Iterable[Task] = (), limit: int | None = None
+) -> list[TaskStats]:
     """`arriving` were on their way to the scheduler just before this call."""
     tasks = {task.id: task for task in arriving} | unfinished(driver).copy()
     now = monotonic()
-    return [task_stats(task, now) for _, task in sorted(tasks.items()) if task.outcome is None]
+    oldest_first = (tasks[id_] for id_ in sorted(tasks) if tasks[id_].outcome is None)
+    return [task_stats(task, now) for task in islice(oldest_first, limit)]
 
 
 def abort_task(driver: Driver | None, task_id: int) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._stats import PoolStats
+from .._stats import PoolStats, TaskStats
 from .._timing import NEVER
 from ..hooks import Hook
 from .core import Core
 from .observer import Observer
+from .task_list import list_tasks, unfinished
 
 
 def full_stats(core: Core) -> PoolStats:
@@ -71,6 +72,9 @@ class View:
         driver = self._core.driver
         return driver.scheduler.queue.count if driver and not driver.ended else 0
 
+    def tasks(self, limit: int | None = None) -> list[TaskStats]:
+        return list_tasks(self._core.driver, limit=limit)
+
     def worker_memory(self) -> list[int]:
         driver = self._core.driver
         connections = list(driver.connections.values()) if driver and not driver.forked else []
@@ -78,8 +82,12 @@ class View:
         return [each.link.memory() for each in connections if hasattr(each, "link")]
 
     def request_stack(self, task_id: int, callback: Callable[[str | None], object]) -> None:
-        if (driver := self._core.current()) is None:
+        driver = self._core.driver
+        if driver is None or task_id not in unfinished(driver):
             callback(None)
+            return
+        if not driver.loop.is_current():
+            driver.loop.call_from_thread(lambda: self.request_stack(task_id, callback))
             return
 
         async def ask() -> None:

@@ -108,7 +108,9 @@ async def test_a_hook_sees_each_running_task_its_stack_and_the_queue(make_pool, 
         assert hook.pool.queued() == 0
         assert [size > 1_000_000 for size in hook.pool.worker_memory()] == [True]
         hook.pool.request_stack(-1, stacks.append)
-        hook.pool.request_stack(newer.id, stacks.append)
+        assert [task.id for task in hook.pool.tasks()] == [older.id, newer.id]
+        assert [task.id for task in hook.pool.tasks(1)] == [older.id]
+        threading.Thread(target=hook.pool.request_stack, args=(newer.id, stacks.append)).start()
         await until(lambda: len(stacks) == 2)
     assert stacks[0] is None
     assert "in poll_cancel" in stacks[1]
