@@ -38,3 +38,16 @@ def spec_with_callbacks(name: str, path: Any) -> Any:
 
         spec.loader.exec_module = execute_and_call
     return spec
+
+
+class CallbackFinder:
+    """Runs the callbacks of modules that are imported in its block, where no other finder does."""
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
+        return spec_with_callbacks(name, path)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _WORTH_REPORTING = 0.02  # Seconds that an import took.
 # A module of glasspool's is part of a worker's runtime if its name has one of these parts.
 _RUNTIME_PARTS = {"_worker", "_pickling", "_scripts", "in_worker"}
+# The program's own modules import these, so they are reported from within another import too.
+_PUBLIC_CLASSES = "glasspool._api.pool", "glasspool._api.executor"
 
 
 def share_imports_between_threads(watch: ImportWatch) -> None:
@@ -61,6 +63,8 @@ class ImportWatch:
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
         self.pause_loading_task()
+        if name in _PUBLIC_CLASSES:
+            self._report(name, 0)
         # Python frees a module's lock when its import ends. Wrapping the import to time it would
         # instead add frames to tracebacks, and mislead warnings that count them.
         if self._outermost is None and (lock := self._locks.get(name, bool)()):
@@ -72,7 +76,11 @@ class ImportWatch:
         self._outermost = None
         package, *parts = name.split(".")
         wanted = _RUNTIME_PARTS & {*parts} if package == "glasspool" else seconds > _WORTH_REPORTING
-        if wanted and name in sys.modules and process.is_worker:
+        if wanted and name in sys.modules:
+            self._report(name, seconds)
+
+    def _report(self, name: str, seconds: float) -> None:
+        if process.is_worker:
             self._channel.send(wire.IMPORTED, 0, name.encode(errors="replace"), run_time=seconds)
 
     def pause_loading_task(self) -> None:

@@ -67,7 +67,7 @@ class Loader:
 
     def load(self, task: RunningTask, payload: Any) -> tuple[Callable[..., Any], Any, object]:
         """A task's callable, arguments and telemetry context."""
-        modules = len(sys.modules)
+        modules, top_level = len(sys.modules), store.top_level
         if store.pending:
             if sum(map(len, store.pending.copy())) > _QUICK_UPDATE or not store.has_main:
                 self._control.pause(task)
@@ -80,7 +80,7 @@ class Loader:
         task.target = target if type(target) is str else fn
         if context:
             task.context = context
-        if len(sys.modules) != modules:
+        if len(sys.modules) != modules or store.top_level is not top_level:
             self._streams.separate()
         apply_to_this_thread()
         return fn, args, context

@@ -7,12 +7,12 @@ import os
 import stat
 import sys
 from _thread import _count as count_threads
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 from .._in_worker import loading
 from .._pickling.generators import branch, generator_types, module_generators
 from .._platform import system
-from .._platform.import_hooks import spec_with_callbacks
+from .._platform.import_hooks import CallbackFinder
 from .._scripts.settings import apply_settings
 from .files import buffered_files, save_files
 from .imports import import_module
@@ -46,17 +46,15 @@ class Preloaded:
         self.directory = current_directory()
         sys.argv[:] = plan["argv"]
         apply_settings(plan["settings"])
-        finder = SimpleNamespace(find_spec=lambda name, path, *_: spec_with_callbacks(name, path))
-        sys.meta_path.insert(0, finder)
         token = loading.set(True)
         try:
             for name in plan["names"]:
                 announce(name)
-                _import_and_check(plan, name)
+                with CallbackFinder():
+                    _import_and_check(plan, name)
         finally:
             self._take_finalizers()
         loading.reset(token)
-        sys.meta_path.remove(finder)
         self.names = plan["names"]
         # Frozen objects are hidden from the collector, so workers could not look for these.
         objects, kinds = gc.get_objects(), generator_types()
@@ -96,6 +94,8 @@ class Preloaded:
             old, new = sys.modules["__main__"], ModuleType("__main__")
             vars(new).update(vars(old))
             sys.modules["__main__"] = new
+            if "__mp_main__" in sys.modules:  # The other name that multiprocessing gives it.
+                sys.modules["__mp_main__"] = new
 
     def clean_up(self) -> None:
         """Call in the template, once its workers have ended."""

@@ -21,6 +21,7 @@ class RandomStreams:
         self._seeds = seeds  # By module, the digest of a generator that the script has seeded.
         self._times_seeded = 0
         self._modules = set(_own_modules())
+        self._top_level = store.top_level
         self._accepted: set[bytes] = set()
         preloaded.separate_streams(worker_number)
         for module in seeds:
@@ -43,7 +44,8 @@ class RandomStreams:
         modules = _own_modules()
         new, self._modules = modules.keys() - self._modules, set(modules)
         namespaces = [vars(modules[name]) for name in new if _is_user_code(modules[name])]
-        if "__mp_main__" in new:
+        if store.top_level is not self._top_level:
+            self._top_level = store.top_level
             namespaces.append(store.top_level)
             for module in self._seeds:  # The guarded block may have seeded it again.
                 self._follow_parents_seed(module)

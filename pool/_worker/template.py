@@ -24,6 +24,7 @@ from select import select
 from time import monotonic
 
 from .._platform import processes, system
+from .._platform.import_hooks import CallbackFinder
 from .._transport import fd_passing, wire
 from .._transport.codec import dumps, loads
 from . import process as this_process
@@ -297,7 +298,8 @@ class Template:
 def _import_runtime(names: list[str]) -> None:
     for name in names:
         try:
-            __import__(name)
+            with CallbackFinder():
+                __import__(name)
         except Exception:
             continue  # The worker that needs it will meet the error, and report it.
 

@@ -216,6 +216,27 @@ def test_no_two_workers_or_pools_replay_a_preloaded_generator(write, text):
     assert [len(set(column)) for column in zip(*draws, strict=True)] == [6] * 5
 
 
+@pytest.mark.parametrize("preload", [False, "multiprocessing", "__main__"])
+def test_replacements_do_not_replay_a_seed_at_the_top_of_a_script(script, preload):
+    program = script(f"""
+        import asyncio, random
+        from glasspool import Pool
+
+        random.seed(1)
+
+        def draw():
+            return random.random()
+
+        async def main():
+            async with Pool(size=1, preload={preload!r}, max_tasks_per_worker=1) as pool:
+                print(len({{await pool.run(draw) for _ in range(5)}}))
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+    """)
+    assert program.finish() == ["5"]
+
+
 def test_a_seeded_run_on_one_worker_repeats_the_run_with_no_pool(script, write):
     write(SEEDED)
     program = script("""

@@ -145,3 +145,21 @@ def test_a_replacement_gets_the_imports_of_tracing_from_the_template(script):
         print(executor.run(inherited), executor.run(inherited))
     """)
     assert program.finish() == ["False True"]
+
+
+@forks
+def test_a_scripts_replacements_get_the_pools_own_code_and_still_share_its_tracker(script):
+    program = script("""
+        import gc, sys
+        from glasspool import Executor
+
+        def look():
+            module = vars(sys.modules["glasspool._api.pool"])
+            tracker = sys.modules["multiprocessing.resource_tracker"]._resource_tracker
+            return not any(obj is module for obj in gc.get_objects()), tracker._fd is not None
+
+        if __name__ == "__main__":
+            with Executor(1, max_tasks_per_worker=1) as executor:
+                print(*executor.run(look), *executor.run(look))
+    """)
+    assert program.finish() == ["False True True True"]
