@@ -232,6 +232,8 @@ class LoopThread:
                 inbox.popleft()  # Only now, so that a call is always here or with the scheduler.
         if inbox:
             inbox.wake()
+        elif count == 1 and isinstance(work, Call) and self.driver.is_worth_spinning_for(work):
+            self.driver.spin_for(work)
 
 
 def _finish_at_exit() -> None:
