@@ -61,10 +61,21 @@ async def maps():
     peers = [with_start_method(Multiprocessing, method) for method in START_METHODS]
     async with started([*peers, ProcessPool]) as pools:
         one_by_one = {"ProcessPoolExecutor.map": pools.pop(ProcessPool.name)}
-        trivial = each(pools, map_rate, work.echo, range(100_000))
+        records = [{"id": n, "name": f"user {n}", "score": n / 2} for n in range(20_000)]
+        trivial = {
+            "trivial items": range(100_000),
+            "a list of numbers": list(range(100_000)),
+            "a list of records": records,
+        }
+        rows = [
+            await compare(
+                f"map, no chunksize, {name}", "items/s", each(pools, map_rate, work.echo, items)
+            )
+            for name, items in trivial.items()
+        ]
         slow = each(pools | one_by_one, map_rate, work.burn, clustered)
         return [
-            await compare("map, no chunksize, trivial items", "items/s", trivial),
+            *rows,
             await compare(
                 "map, no chunksize, slow items clustered", "items/s", slow, 5, tuple(one_by_one)
             ),

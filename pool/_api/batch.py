@@ -27,9 +27,10 @@ from .._scripts.frozen import Frozen, may_reuse_items
 from .._worker.chunk_records import NUMBERS
 from .._worker.chunks import MAX_BYTES
 from .base import PoolBase
-from .batch_tasks import BatchTasks, Plan, all_at_once
+from .batch_tasks import BatchTasks, Plan
 from .chunk import Failure
 from .chunk_sizes import BUSY_TIME
+from .waiting_items import all_at_once
 
 T = TypeVar("T")
 Items = Iterable[T] | AsyncIterable[T]
@@ -138,7 +139,7 @@ class Batch:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._left = True
-        unread = self._values or self._tasks.read < self._tasks.added
+        unread = self._values or self._tasks.read < self._tasks.waiting.added
         self._cut_short = not self._stopped and bool(unread or not self._exhausted)
         self._stop()
         self._driver.release(self._id)
@@ -177,7 +178,7 @@ class Batch:
         """Results are taken only after the last wait, so a cancelled read loses nothing."""
         tasks = self._tasks
         while not self._stopped:
-            if tasks.waiting:
+            if tasks.waiting.count:
                 tasks.dispatch()  # Reading may have made room.
             has_more = self._source is not None and self._feed(self._source)
             if has_more:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextvars
-import heapq
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from .._engine.call import Call, next_id
 from .._engine.core import Core
 from .._engine.driver import Driver
-from .._errors import PoolClosedError, name_the_task
+from .._errors import PoolClosedError
 from .._loops.loop import Callback, nothing
 from .._scheduling import messages
 from .._scheduling.records import SMALL
@@ -22,13 +20,13 @@ from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import INLINE_LIMIT
 from .._worker.chunks import ARGUMENT, TIME_SLICE
-from .chunk import AutomaticChunk, Chunk, Failure, Journal, Results, load_records
+from .chunk import AutomaticChunk, Chunk, Failure, Journal, Results
 from .chunk_items import pack_items
 from .chunk_sizes import MIN_ITEMS, ChunkSizes
+from .waiting_items import WaitingItems
 
 _CHECK_EVERY = 0.004  # How often running chunks are checked for having used their time slice.
 _UNREAD_WINDOWS = 4  # How many windows of results may wait for a slow item, or for the reader.
-_MAX_COPIED = 250_000  # Copying a longer list would stall the event loop.
 _MAX_LAZY_CHUNK = 4096
 # The chunks of an `imap` grow only with what has been read, so a short read takes few items.
 _LAZY_GROWTH = 16
@@ -49,15 +47,6 @@ class Plan:
     keeps_its_place: bool = False  # Calls that are made later wait for all its items.
 
 
-@dataclass(order=True)
-class _Run:
-    """Items in a row that wait to be sent. `items[offset]` is at position `start` in the batch."""
-
-    start: int
-    items: Any = field(compare=False)  # A list, a tuple or a range.
-    offset: int = 0
-
-
 class BatchTasks:
     """Runs on the event loop. Its owner adds items, and takes results from `ready`.
 
@@ -74,7 +63,8 @@ class BatchTasks:
     ) -> None:
         self.ready: deque[Results] = deque()
         self.running: set[Chunk] = set()
-        self.added = self.waiting = self.read = 0  # Counts of items.
+        self.waiting = WaitingItems()
+        self.read = 0  # Items whose results the owner has taken.
         self.newly_finished = 0
         self.failed_to_send = False  # A task has ended without reaching a worker.
         self.failure: Failure | None = None  # The first that stops the batch.
@@ -87,8 +77,6 @@ class BatchTasks:
         self.sizes = ChunkSizes(rules.size, rules.concurrency, core.timing)
         self._shares_memory = core.config.launcher.capabilities.passes_descriptors
         self._may_chunk = plan.chunksize is None and self._chunks_cannot_be_noticed()
-        self._runs: list[_Run] = []  # A heap.
-        self._last_run: _Run | None = None
         self._early: dict[int, Results] = {}  # Results that wait for earlier ones, by position.
         self._next_position = 0
         self._top_up_at = 0  # More is sent once no more than this many tasks are in flight.
@@ -113,17 +101,7 @@ class BatchTasks:
     # For the owner
 
     def add(self, items: Sequence[Any]) -> None:
-        """The caller gives up a list that it adds. Anything else must be all of the items."""
-        run = self._last_run
-        if run is None:
-            self._last_run = self._put_back(self.added, items)
-        else:
-            if run.offset > len(run.items) // 2:
-                del run.items[: run.offset]
-                run.offset = 0
-            run.items += items
-            self.waiting += len(items)
-        self.added += len(items)
+        self.waiting.add(items)
         self.dispatch()
 
     def end_items(self) -> None:
@@ -138,15 +116,15 @@ class BatchTasks:
         if size == 1 or not self._may_chunk:
             tasks = window - len(self.running)
             # Tiny tasks are topped up in bursts, which lets them share writes.
-            room = tasks * size - self.waiting if tasks > len(self.running) // 4 else 0
+            room = tasks * size - self.waiting.count if tasks > len(self.running) // 4 else 0
         else:
-            room = self.sizes.workers * size - self.waiting
+            room = self.sizes.workers * size - self.waiting.count
         if self._plan.is_lazy:
-            return min(room, self._most_unread(window, size) - (self.added - self.read))
+            return min(room, self._most_unread(window, size) - (self.waiting.added - self.read))
         return room
 
     def has_ended(self) -> bool:
-        return self._no_more_items and not (self.running or self.waiting)
+        return self._no_more_items and not (self.running or self.waiting.count)
 
     def is_chunking(self) -> bool:
         return self._may_chunk and self._size() > 1
@@ -161,9 +139,8 @@ class BatchTasks:
         """Send and report nothing more. The owner then cancels what is `running`."""
         self._is_stopped = True
         self._stop_chunks()
-        for held in self.ready, self._early, self._runs, self._journals, self._unsplit:
+        for held in self.ready, self._early, self.waiting, self._journals, self._unsplit:
             held.clear()
-        self.waiting, self._last_run = 0, None
         self._on_results = nothing
         self._stop_checking()
         self._update_place()
@@ -195,7 +172,7 @@ class BatchTasks:
 
     def dispatch(self) -> None:
         """Send as many of the waiting items as there is room for."""
-        if self._runs:
+        if self.waiting.count:
             if self._driver.closing and self._driver.workers_are_ending:
                 self._refusal = self._refusal or self.closed_error
             if self._refusal is not None:
@@ -206,73 +183,64 @@ class BatchTasks:
             self._update_place()
 
     def _send_waiting(self) -> None:
-        plan, sizes, runs, running = self._plan, self.sizes, self._runs, self.running
+        plan, sizes, waiting, running = self._plan, self.sizes, self.waiting, self.running
         window, size = sizes.window(), self._size()
         # Tiny tasks are topped up in bursts, which lets them share writes.
         self._top_up_at = max(sizes.lanes, window * 3 // 4)
         most_unread = self._most_unread(window, size) if plan.is_lazy else NEVER
-        while runs and (run := runs[0]).start < self._last_wanted:
-            sent = run.start if plan.ordered else self.added - self.waiting
-            if sent - self.read >= most_unread:
+        while waiting.count:
+            start, available = waiting.first_run()
+            sent = start if plan.ordered else waiting.added - waiting.count
+            if start >= self._last_wanted or sent - self.read >= most_unread:
                 return
-            available = len(run.items) - run.offset
             if self._may_chunk and size > 1 and available >= MIN_ITEMS:
                 if len(running) >= sizes.lanes or len(self._unsplit) >= sizes.workers:
                     return
                 if self._no_more_items:
-                    size = min(size, sizes.share(self.waiting + self._unsplit_items()))
-                if not self._send_automatic(run, min(size, available)):
+                    size = min(size, sizes.share(waiting.count))
+                if not self._send_automatic(start, min(size, available)):
                     window, size = sizes.window(), 1
             # One lane runs items strictly in order, so none may wait behind an automatic chunk.
             elif len(running) >= window or (self._unsplit and sizes.lanes == 1):
                 return
             elif self._may_chunk or size == 1:
-                self._send_single(run)
+                item = waiting.pop()
+                args = (item,) if plan.form == ARGUMENT else item
+                self._submit(Chunk(), args, start, 1, plan.model.name)
             elif available >= size or self._no_more_items:
-                self._send_fixed(run, min(size, available))
+                self._send_fixed(start, min(size, available))
             else:
                 return
 
-    def _unsplit_items(self) -> int:
-        return sum(chunk.count for chunk in self._unsplit)
-
-    def _send_single(self, run: _Run) -> None:
-        chunk = Chunk()
-        item = run.items[run.offset]
-        if type(run.items) is list:
-            run.items[run.offset] = None  # So that a large item is freed when its task ends.
-        chunk.args = (item,) if self._plan.form == ARGUMENT else item
-        self._submit(chunk, run, 1, self._plan.model.name)
-
-    def _send_fixed(self, run: _Run, count: int) -> None:
-        chunk, plan = Chunk(kind=wire.CHUNK), self._plan
-        items = [*run.items[run.offset : run.offset + count]]  # A short range is slow to pickle.
-        chunk.args = items, plan.form, plan.return_exceptions
+    def _send_fixed(self, start: int, count: int) -> None:
+        plan, items = self._plan, [*self.waiting.peek(count)]  # A short range is slow to pickle.
+        self.waiting.remove(count)
+        args = items, plan.form, plan.return_exceptions
         # Chunks have a run-time estimate of their own, apart from single calls of the function.
-        self._submit(chunk, run, count, f"{plan.model.name} x{plan.chunksize}")
+        work = f"{plan.model.name} x{plan.chunksize}"
+        self._submit(Chunk(kind=wire.CHUNK), args, start, count, work)
 
-    def _send_automatic(self, run: _Run, count: int) -> bool:
+    def _send_automatic(self, start: int, count: int) -> bool:
         """Returns false, and sends nothing, if too few of the items fit in one chunk."""
-        plan, model = self._plan, self._plan.model
-        items = run.items[run.offset : run.offset + count]
+        plan, model, items = self._plan, self._plan.model, self.waiting.peek(count)
         began = monotonic()
         packed = pack_items(self._driver.packing, model.fn, items, plan.form)
         self.sizes.items_packed(packed.length, packed.size, monotonic() - began)
-        items = items[: packed.length]
-        if len(items) < count:
-            self.sizes.only_fit(len(items))
-        if len(items) < MIN_ITEMS:
+        if packed.length < count:
+            items, count = items[: packed.length], packed.length
+            self.sizes.only_fit(count)
+        if count < MIN_ITEMS:
             return False
         try:
             journal = self._new_journal()
         except OSError:
             self._may_chunk = False
             return False
-        chunk = AutomaticChunk(items, journal, plan.saves_results)
+        self.waiting.remove(count)
+        self._unsplit.add(chunk := AutomaticChunk(items, journal, plan.saves_results))
         options = model.timeout, journal and journal.buffer, plan.saves_results
-        chunk.args = packed.content, packed.form, *options, packed.needs
-        self._unsplit.add(chunk)
-        self._submit(chunk, run, len(items), f"{model.name} in chunks")
+        args = packed.content, packed.form, *options, packed.needs
+        self._submit(chunk, args, start, count, f"{model.name} in chunks")
         self._keep_checking()
         return True
 
@@ -283,50 +251,29 @@ class BatchTasks:
         journal.reset()
         return journal
 
-    def _submit(self, chunk: Chunk, run: _Run, count: int, work: str) -> None:
-        chunk.start, chunk.count, chunk.on_end = run.start, count, self._on_end
-        self._take(run, count)
+    def _submit(self, chunk: Chunk, args: object, start: int, count: int, work: str) -> None:
         model = self._plan.model
-        chunk.fn, chunk.name, chunk.estimate_key, chunk.timeout = (
-            model.fn,
-            model.name,
-            work,
-            model.timeout,
-        )
+        chunk.start, chunk.count, chunk.on_end = start, count, self._on_end
+        chunk.fn, chunk.args, chunk.timeout = model.fn, args, model.timeout
+        chunk.name, chunk.estimate_key = model.name, work
         chunk.globals, chunk.directory = model.globals, model.directory
         chunk.by_name, chunk.in_batch, chunk.place = model.by_name, True, self._place
         self.running.add(chunk)
         self._context.run(self._core.identify, chunk)
         self._driver.submit(chunk, burst=True)
 
-    def _take(self, run: _Run, count: int) -> None:
-        """Remove items from the front of the first run."""
-        run.start += count
-        run.offset += count
-        self.waiting -= count
-        if run.offset == len(run.items):
-            heapq.heappop(self._runs)
-            if run is self._last_run:
-                self._last_run = None
-
-    def _put_back(self, start: int, items: Sequence[Any]) -> _Run:
-        heapq.heappush(self._runs, run := _Run(start, items))
-        self.waiting += len(items)
-        return run
-
     def _fail_waiting(self, error: Callable[[], BaseException]) -> None:
-        while self._runs:
-            run = self._runs[0]
-            count = len(run.items) - run.offset
-            self._pass_on(run.start, Failure(error(), count, was_cancelled=True))
-            self._take(run, count)
+        while self.waiting.count:
+            start, count = self.waiting.first_run()
+            self.waiting.remove(count)
+            self._pass_on(start, Failure(error(), count, was_cancelled=True))
         self._on_results()
 
     def _update_place(self) -> None:
         if self._place:
             # A fixed chunk that waits to be filled holds no place: its source may need the pool.
             least = 1 if self._no_more_items else self._plan.chunksize or 1
-            has_more = self.waiting >= least or (self._unsplit and self.sizes.lanes == 1)
+            has_more = self.waiting.count >= least or (self._unsplit and self.sizes.lanes == 1)
             self._driver.hold_place(self._place, bool(has_more))
 
     # Chunks that run too long
@@ -368,7 +315,7 @@ class BatchTasks:
     def _give_back(self, chunk: AutomaticChunk, kept: int) -> None:
         self._unsplit.discard(chunk)
         if kept < len(chunk.items):
-            self._put_back(chunk.start + kept, chunk.items[kept:])
+            self.waiting.put_back(chunk.start + kept, chunk.items[kept:])
             chunk.items = chunk.items[:kept]
 
     # Results
@@ -377,7 +324,7 @@ class BatchTasks:
         self.running.remove(chunk)
         if self._is_stopped:
             return
-        if isinstance(chunk, AutomaticChunk):
+        if type(chunk) is AutomaticChunk:
             self._automatic_chunk_ended(chunk)
         else:
             was_large = chunk.packed_size is not SMALL or chunk.result_size >= INLINE_LIMIT
@@ -385,9 +332,9 @@ class BatchTasks:
             self._pass_on(chunk.start, chunk.results())
         chunk.value = None
         self.failed_to_send |= chunk.worker is None
-        if chunk.worker is None and self._runs:
+        if chunk.worker is None and self.waiting.count:
             self._dispatch_next_turn()
-        elif len(self.running) <= self._top_up_at or isinstance(chunk, AutomaticChunk):
+        elif len(self.running) <= self._top_up_at or type(chunk) is AutomaticChunk:
             self.dispatch()
         self._on_results()
 
@@ -410,14 +357,13 @@ class BatchTasks:
         was_stopped = chunk.is_stopping
         chunk.stop()  # Its worker may live on, as after a timeout.
         finished = chunk.finished()
-        if chunk.outcome == "ok":
-            records, has_pickles, last = chunk.value
-            finished = len(records) or finished
-            self._collect(chunk, finished, records, has_pickles)
-            ending: Results = last
+        self._collect(chunk, finished)
+        ending: Results = []
+        if chunk.outcome == "error" and not chunk.has_begun():
+            # No item is to blame. In a task of its own, each gets the outcome that it deserves.
+            self._may_chunk = False
         else:
-            self._collect(chunk, finished)
-            ending = self._failure_of(chunk, finished)
+            ending = chunk.ending(finished)
         self._pass_on(chunk.start + finished, ending)
         ran = finished + len(ending)
         self._give_back(chunk, ran)
@@ -429,31 +375,10 @@ class BatchTasks:
         if not self._unsplit:
             self._stop_checking()
 
-    def _failure_of(self, chunk: AutomaticChunk, finished: int) -> Results:
-        """What the failure of the chunk's task means for the items that have no record."""
-        left, was_cancelled = len(chunk.items) - finished, chunk.was_cancelled()
-        if chunk.outcome == "error" and not chunk.has_begun():
-            # No item is to blame. In a task of its own, each gets the outcome that it deserves.
-            self._may_chunk = False
-            return []
-        if not self._plan.saves_results:
-            return Failure(chunk.value, max(left, 1), was_cancelled)
-        blamed = left if was_cancelled or not chunk.is_fully_recorded() else min(left, 1)
-        return Failure(chunk.value, blamed, was_cancelled) if blamed else []
-
-    def _collect(
-        self,
-        chunk: AutomaticChunk,
-        finished: int,
-        records: list[Any] | None = None,
-        has_pickles: bool = True,
-    ) -> None:
+    def _collect(self, chunk: AutomaticChunk, finished: int) -> None:
         """Report the first `finished` items, and pass on the results that have come of them."""
-        records = records or chunk.saved_records(finished)
         counted_before = self.newly_finished
-        for results in load_records(records) if has_pickles else [records]:
-            if isinstance(results, Failure):
-                name_the_task(results.error, chunk.id, chunk.labels)
+        for results in chunk.new_results(finished):
             self._pass_on(chunk.start + chunk.collected, results)
             chunk.collected += len(results)
         self.newly_finished = counted_before + finished - chunk.counted
@@ -477,12 +402,3 @@ class BatchTasks:
         while self._next_position in self._early:
             self.ready.append(results := self._early.pop(self._next_position))
             self._next_position += len(results)
-
-
-def all_at_once(items: object) -> Sequence[Any] | None:
-    """The items in a form that cannot change, if there are some and that is quick to get."""
-    if type(items) is list and len(items) <= _MAX_COPIED:
-        items = tuple(items)
-    if type(items) is tuple or (type(items) is range and not items[sys.maxsize :]):
-        return items or None
-    return None

@@ -110,39 +110,56 @@ class AutomaticChunk(Chunk):
 
     def finished(self) -> int:
         """How many items are known to have a record."""
+        if self.outcome == "ok" and not self._saves_results:
+            return len(self.value[0])
         if not self._saves_results:
             return self._answer or 0
         return len(self._received) if self.journal is None else self.journal.finished[0]
 
-    def saved_records(self, count: int) -> list[Any]:
-        """The first `count` records that the worker saved, less those already collected."""
-        if count <= self.collected or not self._saves_results:
+    def new_results(self, finished: int) -> list[Results]:
+        """Those of the first `finished` items that have arrived, less those already collected."""
+        if self._saves_results:
+            return self._load(self._saved_records(finished)) if finished > self.collected else []
+        if self.outcome != "ok":
             return []
+        records, has_pickles, _ = self.value
+        return self._load(records) if has_pickles else [records]
+
+    def ending(self, finished: int) -> Results:
+        """What the end of the task means for the items that have no record."""
+        if self.outcome == "ok":
+            last: list[Any] = self.value[2]
+            return last
+        left, was_cancelled = len(self.items) - finished, self.was_cancelled()
+        if not self._saves_results:
+            return Failure(self.value, max(left, 1), was_cancelled)
+        blamed = left if was_cancelled or not self._is_fully_recorded() else min(left, 1)
+        return Failure(self.value, blamed, was_cancelled) if blamed else []
+
+    def _saved_records(self, count: int) -> list[Any]:
         if self.journal is None:
             return [*map(marshal.loads, self._received[self.collected : count])]
         return self.journal.records(count)[self.collected :]
 
-    def is_fully_recorded(self) -> bool:
+    def _is_fully_recorded(self) -> bool:
         """Whether the pool knows of every item that finished, now that the task has ended."""
         if self.journal is not None or self.outcome in ("ok", "error"):
             return True
         # A node sends all that its worker wrote before it reports the worker's own death.
         return self.outcome == "crash" and self.value.cause not in ("node-lost", "killed")
 
-
-def load_records(records: list[Any]) -> list[Results]:
-    """Unpickle the results, in runs that are split at any which cannot be unpickled."""
-    runs: list[Results] = []
-    values: list[Any] = []
-    for record in records:
-        if type(record) is set:
+    def _load(self, records: list[Any]) -> list[Results]:
+        """Unpickle the results, in runs that are split at any which cannot be unpickled."""
+        runs: list[Results] = []
+        values: list[Any] = []
+        for record in records:
             try:
-                record = loads(*record)
+                values.append(loads(*record) if type(record) is set else record)
             except KeyboardInterrupt:
                 raise
-            except BaseException as error:
-                runs += values, Failure(SerializationError.about("result", "unpickled", error))
+            except BaseException as cause:
+                error = SerializationError.about("result", "unpickled", cause)
+                name_the_task(error, self.id, self.labels)
+                runs += values, Failure(error)
                 values = []
-                continue
-        values.append(record)
-    return [*runs, values]
+        return [*runs, values]

@@ -9,9 +9,10 @@ BUSY_TIME = 0.002  # How long a batch may read or pickle items before the event 
 # Fewer items are quicker as tasks of their own, which are handed to busy workers early.
 MIN_ITEMS = 16
 MAX_ITEMS = 1 << 14  # More would be no faster, and would stall the event loop for longer.
+_FIRST_ITEMS = 1024  # The most in a chunk until it is known how long they take to pickle.
 _TARGET_TIME = 0.6 * TIME_SLICE
-_LEAST_TIME = 0.001  # The last items are not spread over workers in chunks shorter than this.
-_STREAK = 8  # Single items that must go well before chunks are tried.
+_LEAST_TIME = 0.0005  # The last items are not spread over workers in chunks shorter than this.
+_STREAK = 4  # Single items that must go well before chunks are tried.
 _LARGE = 1.0  # Large items and results count as this slow, so that few are held in memory.
 # With `concurrency`, items that take longer may be waiting for something, and should overlap.
 _MAX_TIME_WITH_CONCURRENCY = 50e-6
@@ -28,8 +29,8 @@ class ChunkSizes:
         self._time = 0.0  # Of one item, or of one fixed chunk.
         self._finished = 0
         self._limit = 0  # The items that a chunk can be expected to get through, time aside.
-        self._packable = MAX_ITEMS  # The items that can be expected to fit in a chunk.
-        self._growth = 32
+        self._packable = _FIRST_ITEMS  # The items that can be expected to fit in a chunk.
+        self._growth = 128
         self._streak = 0  # Small single items in a row that succeeded.
 
     def window(self) -> int:
@@ -49,12 +50,13 @@ class ChunkSizes:
         return size if size >= MIN_ITEMS else 1
 
     def share(self, remaining: int) -> int:
-        """The most that one chunk should take of a batch's last items."""
+        """The most that one chunk should take of the remaining items, so that all end together."""
         return max(-(-remaining // self.workers), int(_LEAST_TIME / (self._time + 1e-9)), MIN_ITEMS)
 
     def task_ended(self, duration: float, succeeded: bool, was_large: bool) -> None:
         self._finished += 1
-        self._time += 0.2 * ((_LARGE if was_large else duration) - self._time)
+        weight = 0.2 if self._finished > 5 else 1 / self._finished
+        self._time += weight * ((_LARGE if was_large else duration) - self._time)
         self._streak = self._streak + 1 if succeeded and not was_large else 0
         if self._streak >= _STREAK:
             self._limit = max(self._limit, self._streak * self._growth)

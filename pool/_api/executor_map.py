@@ -16,10 +16,11 @@ from .._loops.inbox import Inbox
 from .._scripts.frozen import may_reuse_items
 from .._worker.chunk_records import NUMBERS
 from .batch import STORED
-from .batch_tasks import BatchTasks, Plan, all_at_once
+from .batch_tasks import BatchTasks, Plan
 from .chunk import Failure, Results
 from .executor_errors import as_standard_error
 from .loop_thread import LoopThread
+from .waiting_items import all_at_once
 
 
 class ExecutorMap:

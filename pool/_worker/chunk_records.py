@@ -53,7 +53,7 @@ class Recorder:
         if len(members) > _MAX_MEMBERS:
             return self._pickle(value)
         size = _MEMBER_BYTES * len(members)
-        for member in get_referents(members):
+        for member in members if kind is tuple else get_referents(members):
             if type(member) is str or type(member) is bytes:
                 size += len(member)
             elif type(member) not in NUMBERS:
