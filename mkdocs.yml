@@ -76,6 +76,7 @@ nav:
           - Sync code: executor.md
           - Batches and streams: batches.md
           - Labels, progress and aborts: jobs.md
+          - Batch single calls: batching.md
           - scripts.md
           - Workers: workers.md
           - Large values: buffers.md

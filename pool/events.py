@@ -286,7 +286,7 @@ class TaskFinished(Event):
         task_id: The task's number, unique in this process.
         outcome: `ok`, `error`, `timeout`, `crash`, `rejected` or `cancelled` (also by `destroy()`).
         wait: The time before it started, or gave up waiting.
-        duration: Its run time.
+        duration: Its run time. For an item of a `batched` function, this and `cpu` are its share.
         cpu: The CPU time that the worker used since its previous task ended, which includes
             loading this one. It is 0 if the task crashed, timed out or was cancelled.
         worker: The slot's index, or None if the task never started.
@@ -296,6 +296,7 @@ class TaskFinished(Event):
             chose, so do not use it as a label.
         node: The machine that the worker ran on, or None for this one.
         labels: The task's labels, from `glasspool.labels`.
+        batch_size: For an item of a `batched` function, how many started together. Otherwise None.
     """
 
     name = "task:finished"
@@ -311,3 +312,4 @@ class TaskFinished(Event):
     known: bool
     node: str | None = None
     labels: Mapping[str, str] = NO_LABELS
+    batch_size: int | None = None

@@ -285,6 +285,8 @@ class Driver:
                             "error": call.describe_error(),
                             "known": not call.by_name or self._is_known(call),
                         }
+                        if call.group_size:
+                            fields["batch_size"] = call.group_size
                         bus.publish(events.TaskFinished, fields, loop)
                 finally:
                     call.fn = call.args = call.packed = call.globals = call.needs = None

@@ -223,13 +223,9 @@ class Dispatcher:
                 self.finish(item, "error", error, now)
             elif len(group.members) == grouping.max_size:
                 break
-        if not group.members:
+        if not (group.members and self.pack(group, now)):
             return None
-        if not isinstance(packed := self._pack(group), Size):
-            self.finish(group, *packed, now)
-            return None
-        group.phase, group.packed_size, group.expected_time = QUEUED, packed, NOT_SHORT
-        group.submitted = first.submitted
+        group.phase, group.submitted = QUEUED, first.submitted
         group.times_taken_back = max(item.times_taken_back for item in group.members)
         self.queue.add(group)
         return group
@@ -238,15 +234,15 @@ class Dispatcher:
         group.worker = slot.index  # So that its own start has no event.
         for item in group.members:
             self.start(slot, item, now)
-            item.phase, item.deadline = GROUPED, NEVER
+            item.phase, item.deadline, item.group_size = GROUPED, NEVER, len(group.members)
             self.groups.remove(item)
             self.groups.running[item] = group
         self.queue.compact()
 
     def _leave_group(self, item: Task, now: float) -> None:
         """The item ends before its group, and is charged its share of the time so far."""
-        group = self.groups.running.pop(item)
-        item.phase, item.duration = DONE, (now - (item.started or now)) / len(group.members)
+        del self.groups.running[item]
+        item.phase, item.duration = DONE, (now - (item.started or now)) / item.group_size
 
     def _finish_group(self, group: Group, outcome: events.Outcome, value: Any, now: float) -> None:
         """The items' durations add up to the group's, so that sums of them stay true."""

@@ -75,6 +75,7 @@ class Task(Request):
     worker: int | None = None
     pid: int | None = None
     node: str | None = None
+    group_size: int = 0  # For an item that has started.
     wait: float = 0.0
     duration: float = 0.0
 

@@ -80,7 +80,9 @@ class History(Hook):
             failed = outcome != "ok" and outcome != "cancelled"
             if worker is not None:
                 self._tallies[task].observe(event.wait, duration, failed)
-                self._lanes[worker].add(now, task, outcome, duration, event.labels)
+                self._lanes[worker].add(
+                    now, task, outcome, duration, event.labels, event.batch_size
+                )
             if failed:
                 if outcome != "error":
                     self._troubled_at = now

@@ -31,6 +31,7 @@ class _Bar:
     busy: float
     failed: int
     labels: str  # Empty for several tasks.
+    together: int  # The size of its first task's batch.
     count: int = 1
 
 
@@ -45,10 +46,22 @@ class Lane:
         self._ids = 0
 
     def add(
-        self, now: float, task: str, outcome: Outcome, duration: float, labels: Mapping[str, str]
+        self,
+        now: float,
+        task: str,
+        outcome: Outcome,
+        duration: float,
+        labels: Mapping[str, str],
+        batch_size: int | None = None,
     ) -> None:
-        bar = self._open
-        if bar is not None and now < bar.full_at and duration < self._grain:
+        """The items of a batch share a bar, and each `duration` is a share of it."""
+        bar, together = self._open, batch_size or 1
+        length = duration * together
+        if (
+            bar is not None
+            and now < bar.full_at
+            and (length < self._grain or bar.count < together == bar.together)
+        ):
             bar.end = now
             bar.count += 1
             bar.labels = ""
@@ -60,7 +73,7 @@ class Lane:
                 bar.outcome = outcome
             return
         self._ids += 1
-        start, failed = now - duration, int(outcome != "ok")
+        start, failed = now - length, int(outcome != "ok")
         bar = _Bar(
             self._ids,
             start,
@@ -71,9 +84,10 @@ class Lane:
             duration,
             failed,
             short_labels(labels),
+            together,
         )
         self._bars.append(bar)
-        self._open = bar if duration < self._grain else None
+        self._open = bar if length < self._grain or together > 1 else None
 
     def mark(self, now: float, kind: str, detail: str, took: float = 0) -> None:
         self._ids += 1

@@ -79,6 +79,8 @@ class Tracing(Hook):
         }
         for name, value in event.labels.items():
             attributes[f"glasspool.label.{name}"] = value
+        if event.batch_size:
+            attributes["glasspool.task.batch_size"] = event.batch_size
         if not event.known:
             span.update_name(UNKNOWN)
             attributes["code.function.name"] = UNKNOWN

@@ -128,6 +128,18 @@ def test_tiny_tasks_share_bars_and_are_all_counted():
     assert sum(second.get("ok", 0) for second in report["seconds"]) == 50_001
 
 
+@pytest.mark.parametrize("size", [4, 400])
+def test_the_items_of_a_batch_share_one_bar_of_its_whole_length(size):
+    script = Script()
+    for _ in range(2):
+        script.now += 2
+        for _ in range(size):
+            fields = {"task": "work", "outcome": "ok", "wait": 0, "worker": 0, "known": True}
+            script.publish(events.TaskFinished, **fields, duration=2 / size, batch_size=size)
+    bars = script.report()["lanes"][0]["bars"]
+    assert [(bar[2] - bar[1], bar[5]) for bar in bars] == [(2000, size)] * 2
+
+
 def test_a_worker_beyond_the_pools_size_gets_a_lane():
     script = Script(size=1)
     script.run(1.0, worker=2)

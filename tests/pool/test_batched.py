@@ -1,5 +1,7 @@
 """`batched`: items that wait together run together, and each stays a submission of its own."""
 
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -98,6 +100,7 @@ async def test_each_item_has_its_own_events_and_a_share_of_the_time(make_pool, t
     for event in "task:queued", "task:started", "task:finished":
         assert [each.labels["number"] for each in recorder.of(event, task=name)] == list("0123")
     finished = recorder.of("task:finished", task=name)
+    assert [each.batch_size for each in finished] == [4] * 4
     assert 0.19 < sum(each.duration for each in finished) < elapsed
     assert len({(each.duration, each.cpu) for each in finished}) == 1 and finished[0].cpu > 0.045
     await pool.close()
@@ -183,6 +186,46 @@ async def test_cancelling_an_item_costs_the_others_nothing(make_pool, tmp_path):
     assert not recorder.of("worker:exit")
     await pool.close()
     assert_books_balance(recorder, pool.stats())
+
+
+async def test_an_item_can_be_followed_and_aborted_inside_its_batch(make_pool, tmp_path):
+    pool, gate = make_pool(kill_timeout=0), tasks.Gate(tmp_path)
+    items = [partial(glasspool.report_progress, 1, 2), gate]
+    async with calls_to(pool, tmp_path) as calls:
+        kept, aborted = await queue_up(calls, pool.batched(fns.obey), items)
+        await until(lambda: all(task.progress for task in pool.tasks()))
+        assert [(task.state, task.worker) for task in pool.tasks()] == [("running", 0)] * 2
+        assert pool.abort(pool.tasks()[1].id)
+        with pytest.raises(glasspool.TaskAbortedError):
+            await aborted
+        gate.open()
+        assert await kept is None
+
+
+async def test_a_batch_has_only_the_labels_that_its_items_share(make_pool, tmp_path):
+    async with calls_to(pool := make_pool(), tmp_path) as calls:
+        obey = pool.batched(fns.obey)
+
+        async def ask(tenant):
+            with glasspool.labels(tenant=tenant, route="embed"):
+                return (await obey(glasspool.task_info)).labels
+
+        assert await outcomes(await queue_up(calls, ask, "ab")) == [{"route": "embed"}] * 2
+
+
+def test_a_scripts_own_classes_cross_as_items_and_results(tmp_path):
+    program = (
+        "import dataclasses, glasspool\n"
+        "@dataclasses.dataclass\n"
+        "class Box:\n"
+        "    value: int\n"
+        "with glasspool.Executor(1) as executor:\n"
+        "    assert executor.batched(list)(Box(1)) == Box(1)\n"
+        "    scale = executor.batched(lambda boxes: [Box(b.value * factor) for b in boxes])\n"
+        "    for factor in 2, 3:\n"
+        "        assert scale(Box(1)) == Box(factor)\n"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
 
 
 async def test_a_batch_is_stopped_once_all_its_callers_have_gone(make_pool, tmp_path):

@@ -1,6 +1,7 @@
 """The checks made after each round, when a pool is at rest. Each yields its discrepancies."""
 
 from collections import Counter
+from fractions import Fraction
 
 from . import mix, tasks
 from .faults import START_TIMEOUT
@@ -120,7 +121,8 @@ def check_deaths(calls, witness, faults, concurrency):
     victims, causes = Counter(), set()
     for call in calls:
         if event := call.finished:
-            victims[event.pid] += event.outcome == "crash"
+            # The items of a batch take one lane together.
+            victims[event.pid] += Fraction(event.outcome == "crash", event.batch_size or 1)
             causes.add((event.pid, event.outcome))
             if call.fatal:
                 causes.add((event.pid, "exit"))

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import time
 
 import anyio
@@ -61,7 +62,7 @@ def _use_executor(executor, work, complain):
                     break
         return
     with _judging(work, complain):
-        if work.timeout or work.priority:
+        if work.timeout or work.priority or work.max_wait is not None:
             _returned(work, _run(executor, work), complain)
             return
         future = executor.submit(work.fn, work.serial, *work.args)
@@ -88,7 +89,14 @@ def describe(result):
     return repr(result)
 
 
+@functools.cache
+def _batched(pool, max_wait):
+    return pool.batched(tasks.items, max_size=8, max_wait=max_wait)
+
+
 def _run(pool, call):
+    if call.max_wait is not None:
+        return _batched(pool, call.max_wait)((call.serial, *call.args), priority=call.priority)
     return pool.run(call.fn, call.serial, *call.args, timeout=call.timeout, priority=call.priority)
 
 
@@ -123,7 +131,7 @@ def _judging(call, complain):
         if call.outcome == "timeout":
             right = error.timeout == call.timeout
         elif call.outcome == "cancelled":
-            right = call.abort_after is not None
+            right = call.abort_after is not None or call.aborted_at_start
         elif call.outcome not in ("rejected", "crash"):
             call.outcome = "error"
             if call.ends == "unknown":

@@ -23,13 +23,16 @@ class Profile:
 
 PROFILES = {
     "plain": Profile({"max_queue": 96}, violence=1),
+    "fair": Profile({"max_queue": 32, "max_queue_wait": 0.1, "fair_by": "tenant"}, violence=1),
     "calm": Profile({"max_queue": None, "kill_on_cancel": False}, violence=0, traced=True),
     "threads": Profile({"concurrency": 3, "max_queue": 64, "max_tasks_per_worker": 700}, 1),
     "hurried": Profile({"max_queue": 128, "max_queue_wait": 0.01, "max_tasks_per_worker": 500}, 1),
     "traced": Profile({"max_queue": 96, "max_queue_wait": 0.1}, violence=0.05, traced=True),
     "traced-threads": Profile({"concurrency": 2, "max_tasks_per_worker": 2000}, 0.05, True),
     "executor": Profile({"max_tasks_per_worker": 3000}, violence=0.5, executor=True),
-    "traced-executor": Profile({"concurrency": 2, "max_queue": 8}, 0.05, True, executor=True),
+    "traced-executor": Profile(
+        {"concurrency": 2, "max_queue": 8, "fair_by": "tenant"}, 0.05, True, executor=True
+    ),
 }
 SIZE = 2
 CALLERS = (3, 16, 48, 48, 160)  # The last is overload for the pools with a short queue.
@@ -52,7 +55,9 @@ class Call:
     ends = "ok"  # When nothing gets in its way.
     outcome = finished = None
     started = 0
-    submitted = fatal = False
+    submitted = queued = fatal = False
+    max_wait = None  # Set for an item of a `batched` function.
+    aborted_at_start = False
     given_up = False  # Its caller may have stopped waiting.
     withdrawn = False  # Its future's `cancel()` returned True.
 
@@ -201,6 +206,28 @@ def _aborted(call, random):
     call.abort_after = random.uniform(0.001, 0.01)
 
 
+def _item(call, random):
+    action = random.choices(("echo", "fail"), (20, 1))[0]
+    call.fn, call.args, call.max_wait = tasks.items, (action,), random.choice((0, 0, 0.002))
+    call.ends = "ok" if action == "echo" else "error"
+    call.priority = random.choice((0, 0, 0, 1))
+
+
+def _cancelled_item(call, random):
+    _item(call, random)
+    call.cancel_after = random.uniform(0, 0.004)
+
+
+def _item_aborted_in_its_batch(call, random):
+    _item(call, random)
+    call.args, call.ends, call.aborted_at_start = ("linger",), "ok", True
+
+
+def _fatal_item(call, random):
+    _item(call, random)
+    call.args, call.ends, call.fatal = ("die",), None, True
+
+
 def _advancing(call, random):
     call.fn, call.labels = tasks.advance, {"job": str(call.serial)}
     call.expected = call.serial, call.labels
@@ -242,6 +269,10 @@ def weights(profile):
         _aborted_as_it_ends: 60,
         _aborted: 8 * violent,
         _advancing: 30,
+        _item: 1200,
+        _cancelled_item: 0 if profile.executor else 60,
+        _item_aborted_in_its_batch: 30,
+        _fatal_item: min(profile.violence * 10, 1),
         _timed_out_as_it_ends: 10 * violent,
         _polite: 8 * violent,
         _stubborn: min(profile.violence * 10, 1),

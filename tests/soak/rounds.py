@@ -145,6 +145,10 @@ class Subject:
                 self.counts.update(["tasks", type(call).__name__])
         self.counts["kills"] += sum(witness.ends[p].name == "worker:crash" for p in faults.killed)
         self.counts["aborts"] += sum(c.abort_after is not None and c.given_up for c in calls)
+        shared = [call for call in calls if call.finished and (call.finished.batch_size or 0) > 1]
+        self.counts["items"] += len(shared)
+        self.counts["aborted items"] += sum(c.aborted_at_start and c.given_up for c in shared)
+        self.counts["displaced"] += witness.displaced
         self.counts["progress"] += sum(call.progress is not None for call in calls)
         self.counts["templates"] += faults.templates
         self.counts["pauses"] += faults.pauses

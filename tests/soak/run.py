@@ -112,6 +112,10 @@ class Soak:
         print(f"  {counts['batches in automatic chunks']:,} batches ran in automatic chunks")
         print(f"  {counts['aborts']:,} tasks were aborted")
         print(f"  {counts['progress']:,} tasks reported progress")
+        print(
+            f"  {counts['items']:,} items shared a batch, {counts['aborted items']:,} aborted in it"
+        )
+        print(f"  {counts['displaced']:,} waiting tasks were refused to let another tenant in")
         threaded = sum(s.counts["tasks"] for s in self.subjects if s.profile.executor)
         print(
             f"  of the tasks, {counts['Chunk']:,} were chunks of a map or imap, "

@@ -87,6 +87,17 @@ def item(work):
     return {"echo": echo, "fail": fail, "die": die}[action](serial)
 
 
+def items(batch):
+    """A `batched` function. An item's failure is returned, and so is that item's alone."""
+    actions = {
+        "echo": echo,
+        "fail": lambda serial: LookupError(echo(serial)),
+        "linger": lambda serial: spin(serial, 0.001),
+        "die": die,
+    }
+    return [actions[action](serial) for serial, action in batch]
+
+
 def count(serial, length, padding, fails):
     echo(serial)
     for number in range(length):

@@ -24,6 +24,7 @@ def test_a_short_soak_finds_no_discrepancy():
     assert re.search(r" [1-9][\d,]* batches ran in automatic chunks", done.stdout)
     assert re.search(r" [1-9][\d,]* tasks were aborted", done.stdout)
     assert re.search(r" [1-9][\d,]* tasks reported progress", done.stdout)
+    assert re.search(r" items shared a batch, [1-9][\d,]* aborted in it", done.stdout)
 
 
 def test_a_soak_that_falls_short_of_its_counts_fails():

@@ -21,12 +21,12 @@ class Witness(SpanProcessor, logging.Handler, Hook):
         logging.Handler.__init__(self)
         self.totals = Counter()  # Since the start, by the metric and label that should agree.
         self.living = set()
-        self._name = pool.name
+        self._name, self._abort = pool.name, pool.abort
         self._evidence = evidence
         self._complain = complain
         self.forget()
         pool.attach(self)
-        pool.on("task:queued", self._call_of)
+        pool.on("task:queued", self._queued)
         pool.on("task:started", self._started)
         pool.on("task:progress", self._advanced)
         pool.on("task:finished", self._finished)
@@ -40,6 +40,7 @@ class Witness(SpanProcessor, logging.Handler, Hook):
     def forget(self):
         self.calls = {}
         self.ends = {}
+        self.displaced = 0
         self.timeouts = Counter()
         self.refusals = Counter()
         self.spans = defaultdict(list)
@@ -64,9 +65,14 @@ class Witness(SpanProcessor, logging.Handler, Hook):
             self._complain(f"an event lacks the labels {call.labels}: {event}")
         return call
 
+    def _queued(self, event):
+        self._call_of(event).queued = True
+
     def _started(self, event):
         call = self._call_of(event)
         call.started += 1
+        if call.aborted_at_start:
+            call.given_up = self._abort(event.task_id)
         if call.finished:
             self._complain(f"started after it finished: {event}")
 
@@ -83,7 +89,8 @@ class Witness(SpanProcessor, logging.Handler, Hook):
         call.finished = event
 
     def _rejected(self, event):
-        self._call_of(event)
+        # Only `fair_by` refuses a task that is already in the queue for its depth.
+        self.displaced += self._call_of(event).queued and event.reason == "queue-depth"
         self.refusals[event.task_id] += 1
         self.totals["rejections_total", event.reason] += 1
 

@@ -1,5 +1,6 @@
 import time
 
+import anyio
 import pytest
 from opentelemetry import baggage, context
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
@@ -100,6 +101,21 @@ async def test_chunks_and_streams_have_spans_under_their_caller(trace_pool, prov
             assert [item async for item in items] == [0, 1, 2]
     assert [span.name for span in spans()] == [*["builtins.abs"] * 3, "builtins.range", "request"]
     assert {span.parent.span_id for span in spans()[:-1]} == {request.context.span_id}
+
+
+async def test_each_batched_item_has_a_span_under_its_own_caller(trace_pool, provider, spans):
+    echo = trace_pool().batched(tasks.echo, max_size=2, max_wait=1000)
+
+    async def request():
+        with provider.get_tracer("app").start_as_current_span("request"):
+            await echo(1)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(request)
+        group.start_soon(request)
+    items, requests = spans()[:2], spans()[2:]
+    assert {span.parent.span_id for span in items} == {span.context.span_id for span in requests}
+    assert [span.attributes["glasspool.task.batch_size"] for span in items] == [2, 2]
 
 
 async def test_callers_cannot_choose_span_names(trace_pool, spans, tmp_path):
