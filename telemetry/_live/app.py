@@ -14,11 +14,13 @@ import os
 import re
 import time
 import weakref
+from collections.abc import Awaitable, Callable
 from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from .._shared import answer_non_http, check_pool
+from .data import page_data
 from .history import History
 
 if TYPE_CHECKING:
@@ -65,20 +67,21 @@ def _is_past_the_mount(scope: Any) -> bool:
 
 
 class LiveApp:
-    """What `live_app` returns."""
+    """What `live_app` returns.
 
-    def __init__(self, pools: list[Pool | Executor]) -> None:
-        self._histories = [History() for _ in pools]
+    `source` answers a poll's query as `page_data` does. It raises `ValueError` for a bad query, and
+    `LookupError` if there is no pool to show.
+    """
+
+    def __init__(self, source: Callable[[dict[str, str]], Awaitable[dict[str, Any]]]) -> None:
+        self._source = source
         self._made = time.time_ns()
-        # An application factory may make many apps around one long-lived pool.
-        for pool, history in zip(pools, self._histories, strict=True):
-            weakref.finalize(self, pool.attach(history))
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
             await answer_non_http(scope, receive, send)
             return
-        response = self._answer(scope)
+        response = await self._answer(scope)
         body = response.body.encode()
         headers = {
             "allow": "GET, HEAD",
@@ -95,32 +98,25 @@ class LiveApp:
             {"type": "http.response.body", "body": b"" if scope["method"] == "HEAD" else body}
         )
 
-    def _answer(self, scope: Any) -> _Response:
+    async def _answer(self, scope: Any) -> _Response:
         if _is_past_the_mount(scope):
             return _Response(404, "Not Found")
         if scope["method"] not in ("GET", "HEAD"):
             return _Response(405, "The live page is read-only.")
         query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
-        return self._data(query) if "since" in query else _page()
+        return await self._data(query) if "since" in query else _page()
 
-    def _data(self, query: dict[str, str]) -> _Response:
+    async def _data(self, query: dict[str, str]) -> _Response:
         # A restarted container has the same pid, and forks of one master have the same `_made`.
         process = f"{os.getpid()}-{self._made}"
         if query.get("process", process) != process:
             return _Response(409, "This is another server process.")
-        histories = self._histories
         try:
-            since, index = float(query["since"]), int(query.get("pool", 0))
-        except ValueError:
-            return _Response(400, "`since` is a time from an earlier answer; `pool` is an index.")
-        index = index if 0 <= index < len(histories) else 0
-        data = {
-            "process": process,
-            "pid": os.getpid(),
-            "pools": [history.summary() for history in histories],
-            "pool": index,
-            **histories[index].report(since),
-        }
+            data = await self._source(query) | {"process": process}
+        except ValueError as error:
+            return _Response(400, str(error))
+        except LookupError as error:
+            return _Response(503, str(error))
         return _Response(200, json.dumps(data, separators=(",", ":")), "application/json")
 
 
@@ -134,4 +130,14 @@ def live_app(*pools: Pool | Executor) -> LiveApp:
         raise TypeError("live_app needs at least one Pool or Executor")
     for pool in pools:
         check_pool(pool)
-    return LiveApp(list(dict.fromkeys(pools)))
+    by_pool = {pool: History() for pool in pools}
+    histories = list(by_pool.values())
+
+    async def source(query: dict[str, str]) -> dict[str, Any]:
+        return page_data(histories, query)
+
+    app = LiveApp(source)
+    # An application factory may make many apps around one long-lived pool.
+    for pool, history in by_pool.items():
+        weakref.finalize(app, pool.attach(history))
+    return app

@@ -1,4 +1,4 @@
-"""The live page's percentiles: wait and run time by task over the last minute."""
+"""The live page's table of tasks: wait, run time, CPU and memory over the last minute."""
 
 from bisect import bisect_left
 from collections import defaultdict, deque
