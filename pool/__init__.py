@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     )
     from ._info import TaskInfo, WorkerInfo, task_info, worker_info
     from ._labels import labels
+    from ._profile import Profile
     from ._stats import PoolStats, Progress, TaskStats, WorkerStats
     from ._transport.shared_buffer import SharedBuffer, move
 else:
@@ -54,6 +55,7 @@ else:
             "worker_state",
             "_info": "TaskInfo WorkerInfo task_info worker_info",
             "_labels": "labels",
+            "_profile": "Profile",
             "_stats": "PoolStats Progress TaskStats WorkerStats",
             "_transport.shared_buffer": "SharedBuffer move",
         },
@@ -68,6 +70,7 @@ __all__ = [
     "PoolClosedError",
     "PoolError",
     "PoolStats",
+    "Profile",
     "Progress",
     "QueueFullError",
     "QueueWaitError",

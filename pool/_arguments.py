@@ -31,6 +31,12 @@ def seconds(option: str, value: object, *, zero: bool = False) -> float:
     return number
 
 
+def finite_seconds(option: str, value: object) -> float:
+    if (number := seconds(option, value)) == NEVER:
+        raise ValueError(f"{option} must be finite, not {value!r}")
+    return number
+
+
 def time_limit(option: str, value: object, *, zero: bool = False) -> float:
     return NEVER if value is None else seconds(option, value, zero=zero)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ._in_worker import current_task, process
 from ._labels import Labels
 from ._lazy import public
-from ._task_names import task_name
+from ._task_names import name_in_parent
 
 
 @public
@@ -47,9 +47,7 @@ def task_info() -> TaskInfo:
             "task_info() exists only inside a task. With concurrency above 1, run a thread that "
             "the task starts in contextvars.copy_context(). In a unit test, patch task_info."
         )
-    name = task_name(target)
-    if name.startswith("__mp_main__."):  # A worker runs the parent's script under this name.
-        name = name.replace("__mp_main__", process.parent_main, 1)
+    name = name_in_parent(target, process.parent_main)
     return TaskInfo(task.id, name, Labels(task.labels()))
 
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from types import FunctionType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from functools import partial
+    from typing import Any
+else:
+    from _functools import partial  # Workers import this module, and functools is slow to import.
 
 MAX_NAME = 200
 
@@ -15,7 +20,7 @@ def task_name(fn: Any) -> str:
         name = f"{fn.__module__}.{fn.__qualname__}"
     elif isinstance(fn, str):
         name = str.__str__(fn)
-    elif isinstance(fn, functools.partial):
+    elif isinstance(fn, partial):
         return task_name(fn.func)
     elif callable(fn):
         named = fn if isinstance(getattr(fn, "__qualname__", None), str) else type(fn)
@@ -29,3 +34,11 @@ def task_name(fn: Any) -> str:
     if not name.isascii():
         name = name.encode(errors="backslashreplace").decode()
     return name[:MAX_NAME]
+
+
+def name_in_parent(fn: Any, parent_main: str) -> str:
+    """In a worker, the name that the parent has for a task."""
+    name = task_name(fn)
+    if name.startswith("__mp_main__."):  # A worker runs the parent's script under this name.
+        return name.replace("__mp_main__", parent_main, 1)
+    return name

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ._profile import Profile
 from ._stats import PoolStats, TaskStats
 
 __all__ = ["Hook", "PoolView", "WorkerView"]
@@ -30,6 +31,12 @@ class PoolView(Protocol):
 
     def request_stack(self, task_id: int, callback: Callable[[str | None], object]) -> None:
         """From any thread: call back with a task's stack, or None if it has ended."""
+
+    def request_profile(self, seconds: float, callback: Callable[[Profile], object]) -> None:
+        """From any thread: call back, on the pool's event loop, with `Pool.profile`'s result.
+
+        A pool that is not running is not started: the callback gets an empty profile at once.
+        """
 
 
 class WorkerView(Protocol):

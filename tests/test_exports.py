@@ -23,7 +23,7 @@ PUBLIC = {
     *("WorkerCrashError", "UnknownTaskError", "SerializationError", "RemoteError"),
     *("PoolClosedError", "NoPoolError", "Batched", "BlockingBatched"),
     *("labels", "TaskAbortedError", "TaskFuture", "report_progress", "Progress"),
-    *("task_info", "worker_info", "TaskInfo", "WorkerInfo"),
+    *("task_info", "worker_info", "TaskInfo", "WorkerInfo", "Profile"),
 }
 
 

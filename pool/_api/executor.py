@@ -14,13 +14,14 @@ from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
-from .._arguments import DEFAULT, Timeout, whole
+from .._arguments import DEFAULT, Timeout, finite_seconds, whole
 from .._engine.call import Call
 from .._engine.packing import Caller
 from .._engine.task_list import list_tasks
 from .._errors import PoolError
 from .._in_worker import refuse_while_loading
 from .._lazy import public
+from .._profile import Profile
 from .._scheduling import messages
 from .._stats import TaskStats
 from .._transport import wire
@@ -260,7 +261,14 @@ class Executor(PoolBase, concurrent.futures.Executor):
     def stacks(self) -> dict[int, str]:
         """As `Pool.stacks`, but blocking."""
         thread = self._own_thread()
-        return thread.stacks() if thread else {}
+        return thread.inspect(Pool.stacks, {}) if thread else {}
+
+    def profile(self, seconds: float) -> Profile:
+        """As `Pool.profile`, but blocking."""
+        seconds, thread = finite_seconds("seconds", seconds), self._own_thread()
+        if thread is None or self._core.stats().state != "closing":
+            thread = self._start()
+        return thread.inspect(lambda pool: pool.profile(seconds), Profile({}, 0.0))
 
     def _own_thread(self) -> LoopThread | None:
         """The loop thread, if it has been started in this process."""

@@ -131,19 +131,30 @@ class LoopThread:
         wait([answer, self._ended], return_when=FIRST_COMPLETED)
         return answer.done()
 
-    def stacks(self) -> dict[int, str]:
+    def inspect(self, look: Callable[[Pool], Coroutine[Any, Any, T]], if_ended: T) -> T:
         """Also answers during a shutdown, which a stuck task may be holding up."""
         self.refuse_to_block()
-        answer: Future[dict[int, str]] = Future()
+        answer: Future[T] = Future()
+        cancels: list[Callback] = []
 
         async def ask() -> None:
             try:
-                answer.set_result(await self._pool.stacks())
+                answer.set_result(if_ended if self.driver.ended else await look(self._pool))
             except Exception as error:
                 answer.set_exception(error)
 
-        self.post(lambda: self.driver.ended or self.driver.loop.spawn(ask))
-        return answer.result() if self.wait_for(answer) else {}
+        def begin() -> None:
+            if not self.driver.ended:
+                self._spawned.add(finished := Future[None]())
+                finished.add_done_callback(self._spawned.discard)
+                cancels.append(self.driver.loop.spawn(ask, then=lambda: finished.set_result(None)))
+
+        self.post(begin)
+        try:
+            return answer.result() if self.wait_for(answer) else if_ended
+        except KeyboardInterrupt:
+            self.post(lambda: [cancel() for cancel in cancels])
+            raise
 
     def refuse_to_block(self) -> None:
         if self.is_current():

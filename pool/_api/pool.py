@@ -18,7 +18,7 @@ from typing import (
     overload,
 )
 
-from .._arguments import DEFAULT, Timeout, time_limit, whole
+from .._arguments import DEFAULT, Timeout, finite_seconds, time_limit, whole
 from .._engine import changes, readers
 from .._engine.broadcast import broadcast
 from .._engine.call import Call
@@ -28,6 +28,7 @@ from .._launch.launcher import Launcher
 from .._lazy import public
 from .._loops import cancel_scopes
 from .._loops.current import current_loop
+from .._profile import Profile
 from .._scheduling.messages import unexpected_keywords
 from .._scheduling.rules import default_backoff
 from .base import PoolBase
@@ -473,3 +474,12 @@ class Pool(PoolBase):
         for slot, stacks in answers.items():
             by_index.setdefault(slot.index, []).extend(stacks.values())
         return {index: "\n".join(dict.fromkeys(stacks)) for index, stacks in by_index.items()}
+
+    async def profile(self, seconds: float) -> Profile:
+        """Sample every busy worker for `seconds`, and return where their tasks spent the time.
+
+        It starts a pool that is new, and returns early if the pool closes.
+        """
+        seconds = finite_seconds("seconds", seconds)
+        await cancel_scopes.raise_if_cancelled()
+        return await (self._core.current() or self._core.open()).profile(seconds)

@@ -49,6 +49,7 @@ class Owner(Protocol):
     def worker_imported(self, connection: Connection, module: str, seconds: float) -> None: ...
     def record(self, task: str | None, task_id: int, body: bytes) -> None: ...
     def stacks_received(self, request: int, slot: Slot, body: bytes) -> None: ...
+    def samples_received(self, slot: Slot, sent_at: float, body: bytes) -> None: ...
 
 
 class Connection:
@@ -329,6 +330,8 @@ class Connection:
             owner.record(task.name if task else None, task_id, body)
         elif kind == wire.STACKS:
             owner.stacks_received(task_id, slot, body)
+        elif kind == wire.SAMPLES:
+            owner.samples_received(slot, ended, body)
         elif kind == wire.READY:
             owner.worker_ready(self, *loads(body))
         elif kind == wire.IMPORTED:

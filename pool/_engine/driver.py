@@ -18,6 +18,7 @@ from .._loops import cancel_scopes
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
 from .._platform.spinning import SPIN_TIME, Spinner
+from .._profile import Profile
 from .._scheduling import messages
 from .._scheduling.records import Outbox, Task
 from .._scheduling.states import RUNNING
@@ -85,6 +86,9 @@ class Driver:
             await wait(self.loop, waiter, at_most)
         finally:
             self._watchers.remove(waiter)
+
+    async def profile(self, seconds: float) -> Profile:
+        return await self._workers.profiler.record(seconds, self.changed, lambda: self.ended)
 
     async def destroy(self) -> None:
         """Waits even if cancelled, so that no process is left behind. Killing is quick."""

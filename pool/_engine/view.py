@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from .._arguments import finite_seconds
+from .._profile import Profile
 from .._stats import PoolStats, TaskStats
 from .._timing import NEVER
 from ..hooks import Hook
@@ -96,3 +98,14 @@ class View:
             self._observer.guard(callback, stacks.get(task_id))
 
         driver.loop.spawn(ask)
+
+    def request_profile(self, seconds: float, callback: Callable[[Profile], object]) -> None:
+        seconds, driver = finite_seconds("seconds", seconds), self._core.driver
+        if driver is None or driver.ended or driver.forked:
+            callback(Profile({}, 0.0))
+            return
+
+        async def record() -> None:
+            self._observer.guard(callback, await driver.profile(seconds))
+
+        driver.loop.call_from_thread(lambda: driver.loop.spawn(record))

@@ -24,6 +24,7 @@ from .inspect import StackRequests
 from .packing import Caller, Packing
 from .parts import Parts
 from .preload_advice import advise_preload
+from .profiling import Profiler
 from .spawners import Spawners
 from .transfers import Transfers
 
@@ -40,6 +41,7 @@ class Workers:
         self.unflushed: dict[Connection, None] = {}
         self._has_advised = False
         self.stacks = StackRequests(loop)
+        self.profiler = Profiler(notify)
         fleet = Fleet(config.rules, core.timing, outbox, core.totals, self._launch)
         self.scheduler = Scheduler(fleet, self._pack)
         self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
@@ -134,6 +136,7 @@ class Workers:
     def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None:
         self._core.totals.names.update(names)
         self.packing.worker_ready(pinned)
+        self.profiler.worker_ready(connection)
         # Sent again, since importing the module may have undone them.
         connection.settings = None
         limit = self._config.spec.memory_limit
@@ -152,6 +155,7 @@ class Workers:
     def worker_exited(self, connection: Connection, death: Death) -> None:
         slot = connection.slot
         self.stacks.exited(slot)
+        self.profiler.worker_exited(slot)
         self.spawners.worker_exited(slot)
         self.scheduler.exited(slot, death, monotonic())
         if self.connections.get(slot) is connection:
@@ -166,3 +170,6 @@ class Workers:
 
     def stacks_received(self, request: int, slot: Slot, body: bytes) -> None:
         self.stacks.answered(request, slot, loads(body))
+
+    def samples_received(self, slot: Slot, sent_at: float, body: bytes) -> None:
+        self.profiler.received(slot, sent_at, body)

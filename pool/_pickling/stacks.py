@@ -13,18 +13,23 @@ Location = tuple[str, int, str]
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
-def format_stack(innermost_first: Iterable[Location]) -> str:
-    """Format the task's own frames: those above the worker's runtime."""
-    frames: list[traceback.FrameSummary] = []
-    for filename, line, name in innermost_first:
-        if not is_runtime_file(filename):
-            frames.append(traceback.FrameSummary(filename, line, name))
+def own_frames(innermost_first: Iterable[Location]) -> list[Location]:
+    """The task's own frames, outermost first: those above the worker's runtime."""
+    frames: list[Location] = []
+    for location in innermost_first:
+        if not is_runtime_file(location[0]):
+            frames.append(location)
         elif frames:
             break
     else:
         # It never reached the runtime: a thread of the task's own, or a cut-off dump.
-        frames = [frame for frame in frames if frame.filename != "<string>"]
-    return bounded("".join(traceback.StackSummary.from_list(frames[::-1]).format()))
+        frames = [frame for frame in frames if frame[0] != "<string>"]
+    return frames[::-1]
+
+
+def format_stack(innermost_first: Iterable[Location]) -> str:
+    frames = [traceback.FrameSummary(*location) for location in own_frames(innermost_first)]
+    return bounded("".join(traceback.StackSummary.from_list(frames).format()))
 
 
 def format_dump(dump: str) -> str | None:

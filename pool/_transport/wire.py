@@ -25,6 +25,7 @@ STACKS = 12  # Answered by STACKS. `task_id` is the number of the request.
 CREDIT = 13  # `credit` is how much of a stream's window its reader has freed.
 TRIM = 14  # Give back the memory that is kept for reuse.
 STOP_CHUNK = 17  # Answered by an ITEM with no body. Its `credit` is the count of finished items.
+SAMPLE = 40  # `credit` is 1 to start sending SAMPLES, and 0 to stop.
 
 # Worker to pool:
 READY = 20
@@ -37,7 +38,9 @@ RECORD = 26
 PROGRESS = 27  # The body is `done` and `total`.
 IMPORTED = 28  # The body names a module, and `run_time` is how long its import took.
 EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
+SAMPLES = 41  # Stacks for a profile. `ended` is the worker's monotonic clock.
 
+SAMPLES_EVERY = 0.1
 OFF_CLOCK = -1.0
 MAX_CONCURRENCY = 1024  # The most tickets that can be unread.
 

@@ -32,13 +32,15 @@ def _time_seen_running() -> float:
     if (this_thread := getattr(resource, "RUSAGE_THREAD", None)) is None:
         return process_time()
     # A thread that waits for the GIL wakes to ask for it after a little over each interval.
-    return resource.getrusage(this_thread).ru_nvcsw * sys.getswitchinterval() * 1.1
+    interval = clock.usual_switch_interval or sys.getswitchinterval()
+    return resource.getrusage(this_thread).ru_nvcsw * interval * 1.1
 
 
 class Clock:
     def __init__(self) -> None:
         # For each thread that waits for the pool, the time after which its wait is not run time.
         self.waiting: dict[int, float] = {}
+        self.usual_switch_interval = 0.0  # Set while a profile has shortened the real one.
         self._paused = 0.0
         self._seen = 0.0
         self._late_at = _RESTING  # When the watching thread will be overdue.

@@ -9,6 +9,7 @@ from .._transport import wire
 from .._transport.codec import dumps
 from .channel import read_frames
 from .clock import clock
+from .sampler import Sampler
 from .stacks import stacks_of
 
 TYPE_CHECKING = False
@@ -33,6 +34,7 @@ class Control:
         self._lock = RLock()
         # The newest requests for tasks that are not running. A request can come before its task.
         self._early: dict[tuple[int, int], None] = {}
+        self._sampler: Sampler | None = None
         start_helper_thread(self._serve)
         start_helper_thread(lambda: clock.watch(self.tasks))
 
@@ -96,8 +98,20 @@ class Control:
             elif kind == wire.STACKS:
                 stacks = stacks_of(list(self.tasks.values()))
                 self._channel.send(wire.STACKS, task_id, dumps(stacks, 5))
+            elif kind == wire.SAMPLE:
+                self._set_sampling(bool(credit))
             else:
                 self._answer(kind, task_id, credit)
+
+    def _set_sampling(self, is_on: bool) -> None:
+        if self._sampler is not None:
+            self._sampler.stop()
+        self._sampler = Sampler(self._channel, self.tasks) if is_on else None
+        if self._sampler is not None:
+            try:
+                start_helper_thread(self._sampler.run)
+            except RuntimeError:  # No thread can be had. This one must go on serving.
+                self._set_sampling(False)
 
     def _answer(self, kind: int, task_id: int, credit: float) -> None:
         with self._lock:

@@ -16,16 +16,31 @@ if TYPE_CHECKING:
 
 _SPARE_TOOL_IDS = 4, 3  # Those that `sys.monitoring` gives to no kind of tool.
 _MAX_HOLD = 1.0
+_holding = allocate_lock()  # Two readers would hold up each other.
 
 
-def stacks_of(tasks: Iterable[RunningTask]) -> Stacks:
-    """Locations, innermost first. The pool formats them, since an import here could be slow."""
+def has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
+def stacks_of(tasks: Iterable[RunningTask], skip_just_entered: bool = False) -> Stacks:
+    """Locations, innermost first. The pool formats them, since an import here could be slow.
+
+    After a long operator, such as `**`, a thread gives up the GIL only as it enters the next
+    function. `skip_just_entered` leaves that function out, since it has not run yet.
+    """
 
     def read() -> Stacks:
         tops = sys._current_frames()
-        return {task.id: _locations(task, tops.get(task.thread)) for task in tasks}
+        tops.pop(get_ident(), None)  # This frame, which would otherwise be in a cycle with `tops`.
+        return {
+            task.id: _locations(task, tops.get(task.thread), skip_just_entered) for task in tasks
+        }
 
-    return read() if getattr(sys, "_is_gil_enabled", lambda: True)() else _with_threads_held(read)
+    if has_gil():
+        return read()
+    with _holding:
+        return _with_threads_held(read)
 
 
 def _with_threads_held(read: Callable[[], Stacks]) -> Stacks:
@@ -57,13 +72,22 @@ def _with_threads_held(read: Callable[[], Stacks]) -> Stacks:
             monitoring.free_tool_id(tool)
 
 
-def _locations(task: RunningTask, top: FrameType | None) -> list[tuple[str, int, str]]:
+def _locations(
+    task: RunningTask, top: FrameType | None, skip_just_entered: bool
+) -> list[tuple[str, int, str]]:
     coroutine = task.coroutine
     if coroutine is not None and not coroutine.cr_running:
         frames = list(_awaited(coroutine))[::-1]
     else:
         frames = list(_callers(top))
+        if skip_just_entered and top and _is_just_entered(top):
+            del frames[0]
     return [(f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames[:200]]
+
+
+def _is_just_entered(frame: FrameType) -> bool:
+    code = frame.f_code  # A lambda or a comprehension also does its work on its first line.
+    return frame.f_lineno == code.co_firstlineno and not code.co_name.startswith("<")
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:

@@ -1,0 +1,50 @@
+"""Tasks that say how they spent their time."""
+
+import asyncio
+import ctypes
+import os
+import time
+
+# Unlike CDLL, PyDLL keeps the GIL during a call.
+_usleep = ctypes.PyDLL(None).usleep
+
+
+def in_python(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+def in_c(seconds):
+    _usleep(int(seconds * 1e6))
+
+
+def asleep(seconds):
+    time.sleep(seconds)
+
+
+def split(started, stop):
+    """Returns the share of the time that each of the three parts really took."""
+    spent = {"in_python": 0.0, "in_c": 0.0, "asleep": 0.0}
+    started.touch()
+    while not stop.exists():
+        for part, seconds in (in_python, 0.06), (in_c, 0.08), (asleep, 0.06):
+            began = time.monotonic()
+            part(seconds)
+            spent[part.__name__] += time.monotonic() - began
+    return {name: seconds / sum(spent.values()) for name, seconds in spent.items()}
+
+
+async def waits_then_computes(seconds):
+    await asyncio.sleep(seconds)
+    in_python(seconds)
+
+
+def computes_then_dies(seconds):
+    in_python(seconds)
+    os._exit(3)
+
+
+def holds_the_gil(started, seconds):
+    # PyDLL again, so that the file appears only once the GIL is held for good.
+    ctypes.PyDLL(None).system(f"touch '{started}'; sleep {seconds}".encode())
