@@ -125,7 +125,9 @@ class History(Hook):
             now, stats = self._clock(), self._pool.stats()
             self._observe_queue(now)
             recent = max(now - SPAN, since)
-            last = max([stats.size - 1, *self._lanes] + [worker.index for worker in stats.workers])
+            # The lane of a slot that is gone stays until its history has scrolled away.
+            shown = [index for index, lane in self._lanes.items() if lane.changed_at > now - SPAN]
+            last = max([stats.size - 1, *shown] + [worker.index for worker in stats.workers])
             lanes: list[dict[str, Any]] = [
                 dict(self._lanes[index].report(recent), running=[]) for index in range(last + 1)
             ]
@@ -138,7 +140,8 @@ class History(Hook):
                 ],
                 **self._timings.report(now),
             }
-        for worker in stats.workers:
+        # In a restart a slot has two workers. Its lane has the tasks of both, and names one.
+        for worker in sorted(stats.workers, key=lambda worker: worker.state in ("idle", "busy")):
             running = [
                 {
                     "task": clip(task.name, MAX_NAME),
@@ -148,7 +151,8 @@ class History(Hook):
                 }
                 for task in worker.tasks
             ]
-            lanes[worker.index].update(pid=worker.pid, state=worker.state, running=running)
+            lane = lanes[worker.index]
+            lane.update(pid=worker.pid, state=worker.state, running=lane["running"] + running)
         return report | {
             "now": now,
             "unix": time.time(),

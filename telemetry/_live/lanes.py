@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
+from math import inf
 from typing import Any
 
 from ...events import Outcome
@@ -95,6 +96,11 @@ class Lane:
             {"id": self._ids, "at": now, "kind": kind, "detail": detail, "took": took}
         )
         self._open = None
+
+    @property
+    def changed_at(self) -> float:
+        ended = self._bars[-1].end if self._bars else -inf
+        return max(ended, self._marks[-1]["at"] if self._marks else -inf)
 
     def report(self, since: float) -> dict[str, Any]:
         """What has changed. Bars are many, so they travel as rows: ends in ms, `busy` in µs."""

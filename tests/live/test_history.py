@@ -9,6 +9,7 @@ import pytest
 from glasspool import Pool, QueueFullError, TaskTimeoutError, WorkerCrashError, events, labels
 from glasspool.telemetry._live.history import SPAN, History
 from support import tasks
+from support.calls import calls_to
 from support.recorder import Recorder
 
 
@@ -217,3 +218,31 @@ def test_a_later_poll_gets_only_what_changed():
     assert [bar[3] for bar in report["lanes"][0]["bars"]] == ["new"]
     assert report["lanes"][0]["marks"] == []
     assert ["stack" in incident for incident in report["incidents"]] == [False]
+
+
+@pytest.mark.anyio
+async def test_lanes_follow_a_resize(make_pool):
+    pool, now = make_pool(), [1000.0]
+    history = history_of(pool, lambda: now[0])
+    await pool.resize(2)
+    assert [lane["state"] for lane in history.report(0)["lanes"]] == ["idle", "idle"]
+    await pool.resize(1)
+    report = history.report(0)
+    assert (report["stats"]["size"], report["lanes"][1]["marks"][-1]["detail"]) == (1, "resize")
+    now[0] += SPAN + 1
+    assert len(history.report(0)["lanes"]) == 1
+
+
+@pytest.mark.anyio
+async def test_a_lane_shows_the_tasks_of_both_its_workers_in_a_restart(make_pool, tmp_path):
+    pool = make_pool()
+    history, recorder = history_of(pool), Recorder(pool)
+    async with calls_to(pool, tmp_path) as calls:
+        await calls.hold()
+        await calls.start(pool.restart)
+        new = await recorder.wait("worker:respawned")
+        await calls.hold()
+        report = history.report(0)
+    [lane] = report["lanes"]
+    assert (len(lane["running"]), lane["pid"], report["incidents"]) == (2, new.pid, [])
+    assert history.summary()["health"] == "healthy"

@@ -54,6 +54,7 @@ class Machine(RuleBasedStateMachine):
         self.sim = Simulation(size=size, min_size=min_size, concurrency=concurrency, **rules)
         self.sim.scheduler.estimates["short"] = 0.0001
         self.groupings = [Grouping(3), Grouping(4, max_wait=0.002)]
+        self.restarts = []
         if warm:
             self.sim.start_all()
 
@@ -253,6 +254,44 @@ class Machine(RuleBasedStateMachine):
             self.sim.stream(nested)
         self.sim.responsive(seconds)
 
+    @is_open
+    @rule(name=st.sampled_from(["short", "short", "short", "unpicklable"]))
+    def broadcast(self, name):
+        indexes = [slot.index for slot in self.sim.broadcast(name)]
+        assert len(indexes) == len(set(indexes))
+
+    @is_open
+    @rule(size=st.integers(1, 4), spare=st.sampled_from([0, 0, 1, 4]))
+    def resize(self, size, spare):
+        self.sim.scheduler.resize(size, max(size - spare, 0), self.sim.now)
+        self.sim.settle()
+
+    @is_open
+    @rule(steps=st.integers(0, 3), then=st.sampled_from([None, None, "cancel", "fail"]))
+    def restart(self, steps, then):
+        """Begin one unless one is under way, take it some steps on, and perhaps end it."""
+        sim, restarts = self.sim, self.sim.scheduler.restarts
+        if restarts.current is None:
+            self.restarts.append(restarts.begin(len(self.restarts) + 1, sim.now))
+        for _ in range(steps):
+            self.behave()
+        if then == "cancel":
+            restarts.cancel(self.restarts[-1], sim.now)
+        elif then == "fail":
+            for slot in [slot for slot in sim.workers if slot.predecessor]:
+                sim.die(slot)
+        sim.settle()
+
+    def behave(self):
+        """Each worker takes the steps that a sound one would."""
+        sim = self.sim
+        for slot, worker in list(sim.workers.items()):
+            if worker.killed or worker.stopping:
+                sim.die(slot)
+                continue
+            for step in (sim.become_ready, sim.claim, sim.complete, sim.deliver):
+                step(slot)
+
     @precondition(lambda self: len(self.sim.tasks) > 12)
     @rule(destroy=st.booleans())
     def close(self, destroy):
@@ -291,7 +330,9 @@ class Machine(RuleBasedStateMachine):
         for task in sim.tasks:
             if task.phase is not Phase.QUEUED:
                 continue
-            if task.grouping and task.grouping.max_wait and open_slots:
+            if worker := sim.meant_for.get(task):
+                assert not worker.dead and all(sim.workers[s] is not worker for s in open_slots)
+            elif task.grouping and task.grouping.max_wait and open_slots:
                 assert sim.outbox.wake_at <= task.submitted + task.grouping.max_wait
             else:
                 assert all(task.may_hold_a_lane and lent.get(s) is False for s in open_slots)
@@ -326,21 +367,46 @@ class Machine(RuleBasedStateMachine):
             for deadline in (slot.deadline, *(task.deadline for task in slot.tasks.values())):
                 assert sim.outbox.wake_at <= deadline
 
+    @invariant()
+    def the_pool_has_its_size_and_at_most_one_successor(self):
+        fleet = self.sim.scheduler.fleet
+        assert [slot.index for slot in fleet.own] == list(range(len(fleet.own)))
+        assert set(self.sim.workers) <= set(fleet.slots) >= set(fleet.own)
+        assert sum(slot.predecessor is not None for slot in fleet.slots) <= 1
+        for slot in set(fleet.slots) - set(fleet.own):
+            assert slot.state is not State.EMPTY
+            assert slot.dismissed or slot.predecessor in fleet.own or slot in fleet.temporary
+        if not fleet.closed:
+            assert sum(slot.is_in_use for slot in fleet.own) >= fleet.min_size - sum(
+                slot.ending == "idle" for slot in fleet.own
+            )
+
+    @invariant()
+    def between_restarts_all_that_take_tasks_have_the_last_settings_that_worked(self):
+        sim, fleet = self.sim, self.sim.scheduler.fleet
+        if sim.scheduler.restarts.current is None and not fleet.closed:
+            worked = max((each.generation for each in self.restarts if each.succeeded), default=0)
+            serving = [sim.workers[slot] for slot in sim.scheduler.pinned.live_workers()]
+            assert {each.generation for each in (fleet, *fleet.own, *serving)} == {worked}
+
     def teardown(self):
         """With workers that behave from now on, everything ends."""
         if (sim := self.sim) is None:
             return
+        for _ in range(400 + 4 * len(sim.tasks)):
+            if sim.scheduler.restarts.current is None or sim.scheduler.fleet.closed:
+                break
+            self.behave()
+            sim.advance(0.05)
+        else:
+            raise AssertionError("a restart never ended")
+        self.between_restarts_all_that_take_tasks_have_the_last_settings_that_worked()
         sim.closing = True
         sim.settle()
         for _ in range(400 + 4 * len(sim.tasks)):
             if sim.scheduler.fleet.gone:
                 break
-            for slot, worker in list(sim.workers.items()):
-                if worker.killed or worker.stopping:
-                    sim.die(slot)
-                    continue
-                for step in (sim.become_ready, sim.claim, sim.complete, sim.deliver):
-                    step(slot)
+            self.behave()
             sim.advance(0.05)
         assert sim.scheduler.fleet.gone and not sim.workers
         assert not sim.scheduler.unfinished and not sim.scheduler.queue.peek()

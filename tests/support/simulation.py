@@ -49,8 +49,8 @@ class Grouping:
 class Worker:
     """Follows the real runtime's protocol. What it says waits in `mail` until delivered."""
 
-    def __init__(self, pid):
-        self.pid = pid
+    def __init__(self, pid, generation):
+        self.pid, self.generation = pid, generation
         self.ready = self.stopping = self.killed = self.dead = self.dump_due = False
         self.stalled = self.stopped = False
         self.tickets = deque()
@@ -118,6 +118,7 @@ class Simulation:
         self.tasks, self.ended, self.events = [], [], []
         self.runs = Counter()
         self.run_order = []
+        self.meant_for = {}  # The worker of each task of a broadcast.
         self.scheduler.fleet.start(self.now)
 
     @property
@@ -130,7 +131,7 @@ class Simulation:
         assert slot not in self.workers or self.workers[slot].dead
         self.spawned += 1
         self.scheduler.fleet.spawned(slot, self.spawned, None)
-        self.workers[slot] = Worker(self.spawned)
+        self.workers[slot] = Worker(self.spawned, slot.generation)
         return self.workers[slot]
 
     def pack(self, task):
@@ -150,6 +151,7 @@ class Simulation:
             task, start_by = worker.tickets.popleft()
             if start_by >= worker.last_end:
                 worker.running[task] = self.now
+                assert self.meant_for.get(task, worker) is worker
                 self.runs.update(task.members or [task])
                 self.run_order += task.members or [task]
 
@@ -211,6 +213,16 @@ class Simulation:
     def stream(self, nested=False):
         """One that nobody reads. It pauses as soon as a worker is `responsive` to it."""
         return self.submit("stream", Stream, is_stream=True, may_hold_a_lane=not nested)
+
+    def broadcast(self, name="task"):
+        slots = self.scheduler.pinned.live_workers()
+        for slot in slots:
+            task = Task(len(self.tasks) + 1, name, name, self.rules.timeout, in_batch=True)
+            self.tasks.append(task)
+            self.meant_for[task] = self.workers[slot]
+            self.scheduler.submit_to(slot, task, self.now)
+        self.settle()
+        return slots
 
     def abandon(self, task):
         self.scheduler.cancel(task, self.now)
