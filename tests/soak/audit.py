@@ -6,6 +6,7 @@ from fractions import Fraction
 from . import mix, tasks
 from .faults import START_TIMEOUT
 
+_GENTLE_EXITS = ("max-tasks", "restart", "resize", "idle")  # A temporary worker ends idle.
 _LABELS = ("outcome", "reason", "cause", "state")
 
 
@@ -29,7 +30,7 @@ def _problem(call, witness, runs, profile):
     spans = witness.spans.pop(task_id, ())
     # A caller may be cancelled after its task has ended and before it resumes.
     if call.outcome not in (outcome, "cancelled") and not isinstance(
-        call, mix.Chunk | mix.AutomaticChunk
+        call, mix.Chunk | mix.UnseenCall
     ):
         return "disagrees with its event"
     if outcome == "cancelled" and not call.given_up:
@@ -129,12 +130,13 @@ def check_deaths(calls, witness, faults, concurrency):
     by_us = faults.killed | faults.orphans
     for pid, end in witness.ends.items():
         if end.name == "worker:exit":
-            killed = end.reason not in ("max-tasks", "idle")  # A temporary worker ends idle.
+            killed = end.reason not in _GENTLE_EXITS
             explained = not killed or (pid, end.reason) in causes or pid in by_us
             most = concurrency - 1 if killed and pid not in by_us else concurrency * killed
         else:
             ours = end.signal == "SIGKILL" and pid in by_us
             explained = ours or (end.exit_code == tasks.EXIT_CODE and (pid, "exit") in causes)
+            explained |= end.cause == "start-failed" and tasks.BAD_START in (end.stack or "")
             most = concurrency
             if not explained and pid in faults.frozen:
                 # Its time may have begun a little earlier, as when it was starting.

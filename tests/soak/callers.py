@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import threading
 import time
 
 import anyio
@@ -197,3 +198,19 @@ def _noting_the_end(batch):
     batch.given_up = batch.raised is not None or len(batch.got) == batch.read
     for chunk in batch.calls:
         chunk.given_up = batch.given_up
+
+
+async def in_thread(function):
+    """Not anyio's threads, which outlive their work and would count as a leak."""
+    future = concurrent.futures.Future()
+
+    def call():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    (thread := threading.Thread(target=call, daemon=True)).start()
+    while thread.is_alive():
+        await anyio.sleep(0.005)
+    return future.result()

@@ -107,13 +107,12 @@ class Chunk(Call):
         self.fatal = any(action == "die" for _, action in items)
 
 
-class AutomaticChunk(Call):
-    """One task of a batch with no `chunksize`. Only the pool knows which items it has."""
+class UnseenCall(Call):
+    """One task of a broadcast, or of a batch with no `chunksize`. Only the pool knows its part."""
 
-    def __init__(self, batch):
+    def __init__(self, fatal, given_up, labels=NO_LABELS):
         super().__init__(None)
-        self.serials, self.fatal = (), batch.is_fatal
-        self.given_up, self.labels = batch.given_up, batch.labels
+        self.serials, self.fatal, self.given_up, self.labels = (), fatal, given_up, labels
 
 
 class Batch:
@@ -144,7 +143,7 @@ class Batch:
         """The calls that stand for its tasks, in the order of their submission."""
         yield from self.calls.copy()
         while self.size is None:
-            self.calls.append(AutomaticChunk(self))
+            self.calls.append(UnseenCall(self.is_fatal, self.given_up, self.labels))
             yield self.calls[-1]
 
 

@@ -13,6 +13,8 @@ from glasspool import Executor, Pool
 from glasspool.telemetry import instrument
 
 from . import audit, callers, mix, resources, tasks
+from .callers import in_thread
+from .control import Operator
 from .faults import START_TIMEOUT, Faults
 from .witness import Witness
 
@@ -48,11 +50,20 @@ class Subject:
         instrument(self.pool, registry=registry, tracer_provider=provider, traces=profile.traced)
         self.witness = Witness(self.pool, evidence, self._complain)
         self._faults = Faults(self.pool, self.witness, self._random, self._complain)
+        self._operator = Operator(
+            self.pool,
+            profile,
+            str(evidence),
+            Random(f"{seed} {name} control"),
+            serials,
+            self.counts,
+            self._complain,
+        )
         provider.add_span_processor(self.witness)
         logging.getLogger("soak.task").addHandler(self.witness)
 
     async def ready(self):
-        await (_in_thread(self.pool.ready) if self.profile.executor else self.pool.ready())
+        await (in_thread(self.pool.ready) if self.profile.executor else self.pool.ready())
 
     async def play_round(self, count, faults):
         """Have `count` calls admitted, with so many of each fault spread among them."""
@@ -60,7 +71,10 @@ class Subject:
         self._faults.plan(count, faults)
         async with anyio.create_task_group() as group:
             group.start_soon(self._watch, group.cancel_scope)
-            await self._call()
+            async with anyio.create_task_group() as load:
+                load.start_soon(self._call)
+                if self.profile.violence and not self.profile.traced:
+                    load.start_soon(self._operator.play)
             # The pool finds that a worker has stopped only when it has work for that worker.
             while self._faults.still_frozen:
                 await anyio.sleep(0.05)
@@ -74,7 +88,7 @@ class Subject:
         async with anyio.create_task_group() as group:
             if self.profile.executor:
                 for _ in range(self._random.choice(mix.THREADS)):
-                    group.start_soon(_in_thread, self._keep_calling_executor)
+                    group.start_soon(in_thread, self._keep_calling_executor)
             else:
                 for _ in range(self._random.choice(mix.CALLERS)):
                     group.start_soon(self._keep_calling_pool)
@@ -139,7 +153,8 @@ class Subject:
 
     def _audit(self):
         witness, faults, runs = self.witness, self._faults, self.witness.take_runs()
-        calls = [call for work in self._made for call in work.calls]
+        broadcasts = self._operator.broadcasts
+        calls = [call for work in (*self._made, *broadcasts) for call in work.calls]
         for call in calls:
             if call.serial in runs:
                 self.counts.update(["tasks", type(call).__name__])
@@ -163,6 +178,7 @@ class Subject:
         concurrency = self.profile.options.get("concurrency", 1)
         for problem in (
             *(fault for batch in automatic for fault in audit.check_automatic_batch(batch, runs)),
+            *(problem for broadcast in broadcasts for problem in broadcast.problems(runs)),
             *audit.check_calls(calls, witness, runs, self.profile),
             *(problem for batch in batches if batch.size for problem in audit.check_batch(batch)),
             *audit.check_deaths(calls, witness, faults, concurrency),
@@ -174,23 +190,6 @@ class Subject:
 
     async def close(self):
         with anyio.move_on_after(PATIENCE) as scope:
-            await (_in_thread(self.pool.shutdown) if self.profile.executor else self.pool.close())
+            await (in_thread(self.pool.shutdown) if self.profile.executor else self.pool.close())
         if scope.cancel_called or self.witness.living:
             self._complain(f"closing hung, or did not report the end of {self.witness.living}")
-
-
-async def _in_thread(function):
-    """Not anyio's threads, which outlive their work and would count as a leak."""
-    errors = []
-
-    def call():
-        try:
-            function()
-        except BaseException as error:
-            errors.append(error)
-
-    (thread := threading.Thread(target=call, daemon=True)).start()
-    while thread.is_alive():
-        await anyio.sleep(0.005)
-    if errors:
-        raise errors[0]

@@ -116,6 +116,7 @@ class Soak:
             f"  {counts['items']:,} items shared a batch, {counts['aborted items']:,} aborted in it"
         )
         print(f"  {counts['displaced']:,} waiting tasks were refused to let another tenant in")
+        print(f"  {_listed({k: counts[k] for k in ('restarts', 'resizes', 'broadcasts')})}")
         threaded = sum(s.counts["tasks"] for s in self.subjects if s.profile.executor)
         print(
             f"  of the tasks, {counts['Chunk']:,} were chunks of a map or imap, "

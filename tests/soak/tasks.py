@@ -6,14 +6,20 @@ Workers are started thousands of times, so anything slow to import is imported w
 import os
 import time
 
-from glasspool import check_cancelled, register, report_progress, worker_state
+from glasspool import check_cancelled, register, report_progress, worker_info, worker_state
 
 SERIAL_SIZE = 8
 EXIT_CODE = 7
+BAD_VERSION, BAD_START = -1, "this version does not start"
+
+_version = None
 STEPS = 20
 
 
-def open_evidence(path):
+def open_evidence(path, version=0):
+    global _version
+    if (_version := version) == BAD_VERSION:
+        raise LookupError(BAD_START)
     return os.open(path, os.O_WRONLY | os.O_APPEND)
 
 
@@ -54,6 +60,11 @@ def hang(serial):
 def die(serial):
     echo(serial)
     os._exit(EXIT_CODE)
+
+
+def introduce(serial, first_dies):
+    (die if first_dies and worker_info().index == 0 else echo)(serial)
+    return os.getpid(), _version
 
 
 async def nap(serial):

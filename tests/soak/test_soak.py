@@ -23,6 +23,7 @@ def test_a_short_soak_finds_no_discrepancy():
     assert "\n0 discrepancies" in done.stdout
     assert re.search(r" [1-9][\d,]* batches ran in automatic chunks", done.stdout)
     assert re.search(r" [1-9][\d,]* tasks were aborted", done.stdout)
+    assert re.search(r" [1-9]\d* restarts, [1-9]\d* resizes, [1-9]\d* broadcasts", done.stdout)
     assert re.search(r" [1-9][\d,]* tasks reported progress", done.stdout)
     assert re.search(r" items shared a batch, [1-9][\d,]* aborted in it", done.stdout)
 
@@ -53,6 +54,9 @@ async def reversed_map(*args, **options):
 
 async def short_map(*args, **options):
     return (await honest_map(*args, **options))[:-1]
+
+async def idle_restart(self, **options):
+    pass
 
 def short_stream(self, fn, serial, length, *args):
     return honest_stream(self, fn, serial, length - 1, *args)
@@ -87,9 +91,16 @@ def test_the_soak_notices_a_fault(fault, finding):
         ("Pool.map = reversed_map", "plain", "but its .* imply"),
         ("Pool.map = short_map", "plain", r"a batch gave \d+ results of"),
         ("Pool.stream = short_stream", "plain", r"stream \d+ ended after"),
+        ("Pool.restart = idle_restart", "plain", "after a restart, workers have the versions"),
         ("Executor.submit = neighbours_submit", "executor", r"call \d+ of .* got \d+"),
     ],
-    ids=["map out of order", "map cut short", "stream cut short", "another thread's result"],
+    ids=[
+        "map out of order",
+        "map cut short",
+        "stream cut short",
+        "restart that does nothing",
+        "another thread's result",
+    ],
 )
 def test_the_soak_notices_a_fault_in_each_interface(replace, pool, finding):
     assert_notices(finding, fault="pass", replace=replace, tasks=20_000, pool=pool)

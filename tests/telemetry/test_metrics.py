@@ -41,7 +41,7 @@ async def test_series_appear_at_zero_when_the_pool_starts(make_either, registry,
     outcomes = "ok", "error", "timeout", "crash", "cancelled", "rejected"
     assert now.by("outcome", "tasks_total") == dict.fromkeys(outcomes, 0)
     assert now.by("reason", "rejections_total") == {"queue-depth": 0, "queue-wait": 0}
-    reasons = "timeout", "cancelled", "max-tasks", "idle", "moved", "close"
+    reasons = "timeout", "cancelled", "max-tasks", "idle", "moved", "restart", "resize", "close"
     assert now.by("reason", "worker_exits_total") == dict.fromkeys(reasons, 0)
     assert len(now.by("cause", "worker_crashes_total")) == 6
     assert now("worker_crashes_total", cause="signal", signal="SIGSEGV") == 0
@@ -292,3 +292,23 @@ def test_pools_in_one_registry_cannot_differ_in_buckets(registry):
     instrument(Pool(), registry=registry, buckets=[1, 2, inf])
     with pytest.raises(ValueError, match="buckets differ"):
         instrument(Pool(), registry=registry, buckets=[1, 3])
+
+
+async def test_restarts_and_resizes_are_exits_and_never_a_shortage(make_pool, registry, scrape):
+    pool, shortages = make_pool(), []
+    instrument(pool, registry=registry)
+    await pool.resize(2)
+    assert scrape().value("workers_target") == 2
+
+    @pool.on("*")
+    def note_shortage(_):
+        now = scrape()
+        shortages.append(now.value("workers_target") - now.by("state", "workers")["idle"])
+
+    await pool.restart()
+    await pool.resize(1)
+    now = scrape()
+    assert nonzero(now.by("reason", "worker_exits_total")) == {"restart": 2, "resize": 1}
+    assert (now.value("workers_target"), nonzero(now.by("state", "workers"))) == (1, {"idle": 1})
+    assert nonzero(now.by("cause", "worker_crashes_total")) == {}
+    assert set(shortages) == {0}
