@@ -79,6 +79,7 @@ nav:
           - Batch single calls: batching.md
           - scripts.md
           - Workers: workers.md
+          - control.md
           - Large values: buffers.md
       - Handle failure:
           - Errors and retries: errors.md

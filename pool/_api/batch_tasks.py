@@ -184,6 +184,7 @@ class BatchTasks:
 
     def _send_waiting(self) -> None:
         plan, sizes, waiting, running = self._plan, self.sizes, self.waiting, self.running
+        sizes.resize(self._core.size)
         window, size = sizes.window(), self._size()
         # Tiny tasks are topped up in bursts, which lets them share writes.
         self._top_up_at = max(sizes.lanes, window * 3 // 4)

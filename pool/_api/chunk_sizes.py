@@ -23,8 +23,8 @@ class ChunkSizes:
 
     def __init__(self, workers: int, concurrency: int, timing: Timing) -> None:
         self._timing = timing
-        self.workers = workers
-        self.lanes = workers * concurrency
+        self._concurrency = concurrency
+        self.resize(workers)
         self._slowest = _TARGET_TIME if concurrency == 1 else _MAX_TIME_WITH_CONCURRENCY
         self._time = 0.0  # Of one item, or of one fixed chunk.
         self._finished = 0
@@ -32,6 +32,9 @@ class ChunkSizes:
         self._packable = _FIRST_ITEMS  # The items that can be expected to fit in a chunk.
         self._growth = 128
         self._streak = 0  # Small single items in a row that succeeded.
+
+    def resize(self, workers: int) -> None:
+        self.workers, self.lanes = workers, workers * self._concurrency
 
     def window(self) -> int:
         """How many single items, or fixed chunks, to keep in flight: more if they prove tiny."""

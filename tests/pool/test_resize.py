@@ -53,6 +53,17 @@ async def test_new_workers_take_the_tasks_that_wait(make_pool, tmp_path):
 
 
 @one_loop
+async def test_a_running_map_comes_to_use_the_new_workers(make_pool, tmp_path):
+    pool, gates = make_pool(), [tasks.Gate(tmp_path) for _ in range(6)]
+    async with calls_to(pool) as calls:
+        await calls.start(lambda: pool.map(tasks.hold, gates))
+        await until(gates[0].is_reached)
+        await pool.resize(4)
+        gates[0].open()
+        await until(gates[4].is_reached)
+
+
+@one_loop
 async def test_an_extra_worker_finishes_its_task_and_takes_no_other(make_pool, tmp_path):
     pool = make_pool(size=2)
     recorder = Recorder(pool)

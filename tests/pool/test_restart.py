@@ -3,6 +3,8 @@
 import itertools
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -63,19 +65,18 @@ async def test_each_new_worker_is_ready_before_the_old_one_exits(pool, tmp_path)
 @one_loop
 async def test_no_call_fails_under_load(make_pool):
     pool = make_pool(size=2, initializer=load, initargs=["old"])
-    recorder, seen = Recorder(pool), []
+    recorder, seen, enough = Recorder(pool), set(), anyio.Event()
 
-    async def call_until_new():
-        while not seen or seen[-1] != "end":
-            model = await pool.run(tasks.state)
-            seen.insert(0, model)
+    async def keep_calling():
+        while not enough.is_set():
+            seen.add(await pool.run(tasks.state))
 
     async with calls_to(pool) as calls:
-        callers = [await calls.start(call_until_new) for _ in range(8)]
+        callers = [await calls.start(keep_calling) for _ in range(8)]
         await until(lambda: seen)
         await pool.restart(initargs=["new"])
         assert await pool.map(lambda _: tasks.state(), range(8)) == ["new"] * 8
-        seen.append("end")
+        enough.set()
         for caller in callers:
             await caller
     await pool.close()
@@ -269,6 +270,28 @@ async def test_bad_initargs_are_refused(pool, make_pool):
         await pool.restart(initargs=[(item for item in ())])
     await pool.restart()
     assert await pool.run(tasks.state) == "old"
+
+
+NOTEBOOK_STYLE = """
+from glasspool import Executor
+
+names = ["first"]
+
+def load(name):
+    global names
+    names = [*names, name]
+
+with Executor(1, initializer=load, initargs=["old"]) as executor:
+    print(executor.run(lambda: names))
+    executor.restart(initargs=["new"])
+    print(executor.run(lambda: names))
+"""
+
+
+def test_an_initializer_can_still_read_a_global_of_the_script_that_it_assigns(tmp_path):
+    (script := tmp_path / "script.py").write_text(NOTEBOOK_STYLE)
+    output = subprocess.check_output([sys.executable, script], text=True)
+    assert output.splitlines() == ["['first', 'old']", "['first', 'new']"]
 
 
 def test_an_executor_blocks_until_it_is_done(launcher):

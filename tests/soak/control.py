@@ -53,6 +53,10 @@ class Operator:
             group.start_soon(self._restart)
             group.start_soon(self._resize)
             group.start_soon(self._keep_broadcasting)
+        # A template keeps a spare worker once it has made replacements. So that descriptors can be
+        # compared between rounds, each round ends with one.
+        for _ in range(2 * mix.SIZE):
+            await self._broadcast(is_fatal=True)
 
     async def _call(self, method, *args, **options):
         call = functools.partial(getattr(self._pool, method), *args, **options)

@@ -298,17 +298,17 @@ async def test_restarts_and_resizes_are_exits_and_never_a_shortage(make_pool, re
     pool, shortages = make_pool(), []
     instrument(pool, registry=registry)
     await pool.resize(2)
-    assert scrape().value("workers_target") == 2
+    assert scrape()("workers_target") == 2
 
     @pool.on("*")
     def note_shortage(_):
         now = scrape()
-        shortages.append(now.value("workers_target") - now.by("state", "workers")["idle"])
+        shortages.append(now("workers_target") - now.by("state", "workers")["idle"])
 
     await pool.restart()
     await pool.resize(1)
     now = scrape()
     assert nonzero(now.by("reason", "worker_exits_total")) == {"restart": 2, "resize": 1}
-    assert (now.value("workers_target"), nonzero(now.by("state", "workers"))) == (1, {"idle": 1})
+    assert (now("workers_target"), nonzero(now.by("state", "workers"))) == (1, {"idle": 1})
     assert nonzero(now.by("cause", "worker_crashes_total")) == {}
     assert set(shortages) == {0}
