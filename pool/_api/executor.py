@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import concurrent.futures
-import functools
 import inspect
 import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from time import monotonic
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from .._arguments import DEFAULT, Timeout, whole
+from .._engine.broadcast import broadcast
 from .._engine.call import Call
 from .._engine.packing import Caller
 from .._engine.task_list import list_tasks
@@ -332,8 +332,11 @@ class Executor(PoolBase, concurrent.futures.Executor):
         self, fn: Any, /, *args: Any, timeout: Timeout = DEFAULT, **unknown: Any
     ) -> dict[int, Any]:
         """As `Pool.broadcast`, but blocking. If the wait is interrupted, it is cancelled."""
-        work = functools.partial(self._pool.broadcast, fn, *args, timeout=timeout, **unknown)
-        return self._wait_for(work, copy_context())  # For the caller's labels and span.
+        if unknown:
+            raise messages.unexpected_keywords("broadcast", unknown)
+        self._start()  # First, since a subclass may add to the context there.
+        caller = copy_context()
+        return self._wait_for(lambda: broadcast(self._core, fn, args, timeout, caller))
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""
@@ -348,14 +351,12 @@ class Executor(PoolBase, concurrent.futures.Executor):
         resized(self._core.config, size, min_size)  # A bad size must not start the executor.
         self._wait_for(lambda: self._pool.resize(size, min_size=min_size))
 
-    def _wait_for(
-        self, work: Callable[[], Coroutine[Any, Any, T]], context: Context | None = None
-    ) -> T:
+    def _wait_for(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         thread = self._start()
         with thread.accepting:
             if thread.stopped:
                 raise self._shut_down_error()
-            future = (Context() if context is None else context).run(thread.spawn, work)
+            future = thread.spawn(work)
         try:
             return future.result()
         except PoolError as error:

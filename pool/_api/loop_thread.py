@@ -119,9 +119,9 @@ class LoopThread:
             return  # The pool has closed, so nothing is left to act on.
 
     def spawn(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
-        """Run `work` on the loop, in a copy of this context. Call it under `accepting`."""
+        """Run `work` on the loop. Call it under `accepting`."""
         self.refuse_to_block()
-        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        future = Context().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
         self._spawned.add(future)
         future.add_done_callback(self._spawned.discard)
         return future

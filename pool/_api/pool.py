@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
+from contextvars import copy_context
 from time import monotonic
 from typing import (
     TYPE_CHECKING,
@@ -377,7 +378,7 @@ class Pool(PoolBase):
         """
         if unknown:
             raise unexpected_keywords("broadcast", unknown)
-        return await broadcast(self._core, fn, args, timeout)
+        return await broadcast(self._core, fn, args, timeout, copy_context())
 
     # Changing a running pool
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import Context
 from time import monotonic
 from typing import Any
 
@@ -13,11 +14,14 @@ from .core import Core
 from .driver import Driver
 
 
-async def broadcast(core: Core, fn: Any, args: tuple[Any, ...], timeout: Timeout) -> dict[int, Any]:
+async def broadcast(
+    core: Core, fn: Any, args: tuple[Any, ...], timeout: Timeout, caller: Context
+) -> dict[int, Any]:
+    """`caller` is a copy of the caller's context, which an executor's loop does not run in."""
     model = core.prepare(Call(), fn, args, timeout)  # Checks the arguments, even with no worker.
     driver = core.open()
     scheduler = driver.scheduler
-    _refuse_inside_a_stream(driver)
+    caller.run(_refuse_inside_a_stream, driver)
     await driver.checkpoint()
     if not scheduler.fleet.has_a_ready_worker:
         await driver.wait_until_ready()
@@ -29,7 +33,7 @@ async def broadcast(core: Core, fn: Any, args: tuple[Any, ...], timeout: Timeout
             # The queue's limits are for tasks that any worker can take.
             call = calls[slot.index] = core.prepare(Call(in_batch=True), fn, args, timeout)
             call.globals = model.globals
-            core.identify(call)
+            caller.run(core.identify, call)
             scheduler.submit_to(slot, call, monotonic())
         driver.settle()
         for call in calls.values():

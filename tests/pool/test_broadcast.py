@@ -3,6 +3,7 @@
 import os
 import signal
 
+import anyio
 import pytest
 
 import glasspool
@@ -149,3 +150,11 @@ def test_an_executor_blocks_and_passes_on_its_callers_labels(launcher):
             next(items)
             with pytest.raises(RuntimeError, match="outside the stream's block"):
                 executor.broadcast(os.getpid)
+
+
+def test_an_executor_can_be_called_from_another_kind_of_event_loop():
+    async def call():
+        return executor.broadcast(tasks.echo, 1)
+
+    with Executor(1) as executor:
+        assert anyio.run(call, backend="trio") == {0: 1}

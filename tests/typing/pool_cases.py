@@ -76,4 +76,4 @@ async def control() -> None:
     await pool.resize(4, min_size=1)
     await pool.resize("4")  # type: ignore[arg-type]
     Pool(env=lambda index: {"DEVICE": str(index + 1)})
-    Pool(env=lambda index: {"DEVICE": 1})  # type: ignore[dict-item]
+    Pool(env=lambda index: {"DEVICE": 1})  # type: ignore[arg-type]
