@@ -71,6 +71,8 @@ class _ImapAny(_MapAny, total=False):
 class Pool(PoolBase):
     """Worker processes for an asyncio or trio program. Constructing one starts nothing.
 
+    Use it as `async with Pool() as pool:`, and then `await pool.run(fn, x)`.
+
     Times are in seconds. A bad value raises `TypeError` or `ValueError` that names the option.
 
     Args:

@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import sys
 from typing import Any
 
 from .._timing import NEVER
 
+_import_anyio = functools.cache(lambda: __import__("anyio"))
+
 
 def _anyio() -> Any:
     """None if no scope can exist."""
-    return __import__("anyio") if "anyio" in sys.modules or "trio" in sys.modules else None
+    return _import_anyio() if "anyio" in sys.modules or "trio" in sys.modules else None
 
 
 def is_cancelled() -> bool:

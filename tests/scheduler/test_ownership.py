@@ -35,8 +35,8 @@ def writes(source):
 
 def test_nothing_outside_scheduling_assigns_its_fields():
     paths = [*ROOT.glob("pool/**/*.py"), *ROOT.glob("telemetry/**/*.py")]
-    # A worker has no scheduler, and its `task` is an asyncio task.
-    paths = [path for path in paths if not {"_scheduling", "_worker"} & set(path.parts)]
+    # A worker has no scheduler, and its `task` is another class.
+    paths = [p for p in paths if not {"_scheduling", "_worker", "_in_worker.py"} & set(p.parts)]
     assert paths
     assert [(path.name, write) for path in paths for write in writes(path.read_text())] == []
 
