@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import sys
 from contextvars import ContextVar
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
 
 try:
@@ -22,6 +24,7 @@ from .hooks import Hook
 
 __all__ = ["Executor"]
 
+_MAX_KINDS_OF_CALLER = 1024
 _COMMANDS = ("manage.py", "django-admin", os.path.join("django", "__main__.py"))
 
 # What the caller's tasks take over. A `map` submits tasks later, in a copy of its caller's context.
@@ -42,6 +45,19 @@ class Executor(executor.Executor):
             super().__init__(*args, **options)
             self._django = _DjangoHook()
             self.attach(self._django)
+
+        @functools.wraps(executor.Executor.batched)
+        def batched(self, *args, **options):
+            # One call of the function has one language, so callers who differ get separate batches.
+            make = functools.partial(super().batched, *args, **options)
+            make()  # Checks the arguments now.
+            function_for = functools.lru_cache(_MAX_KINDS_OF_CALLER)(lambda *_: make())
+
+            def submit(item, /, *, priority=0):
+                databases, language, zone = self._django.note_caller()
+                return function_for(databases, language, repr(zone))(item, priority=priority)
+
+            return submit
 
     _django: _DjangoHook
 
@@ -66,7 +82,8 @@ class _DjangoHook(Hook):
         self._databases: tuple[object, bytes] = None, b""
         self._for_workers: object = None
 
-    def note_caller(self) -> None:
+    def note_caller(self) -> tuple[bytes, str | None, tzinfo]:
+        """Returns the caller's pickled database settings, language and time zone."""
         self._source = self._source or _source_of_settings()
         # Never reset, since the end of a test run puts the real database back in the settings.
         if not self._is_testing and _is_testing():
@@ -78,13 +95,15 @@ class _DjangoHook(Hook):
             pickled = pickle.dumps((aliases, current[1]))
             self._for_workers = self._source, pickled
             self._databases = current, pickled
-        _caller.set((pickled, translation.get_language(), timezone.get_current_timezone()))
+        caller = pickled, translation.get_language(), timezone.get_current_timezone()
+        _caller.set(caller)
+        return caller
 
     def worker_settings(self) -> object:
         return self._for_workers
 
     def submitted(self, task: str, task_id: int) -> object:
-        return _caller.get()
+        return _caller.get(None) or self.note_caller()  # Another thread may enter a stream.
 
 
 def _source_of_settings() -> str | bytes:

@@ -60,7 +60,7 @@ def script(run_python, env, tmp_path):
 @pytest.mark.parametrize("processes", [1, 2])
 def test_an_executor_that_started_before_the_tests_uses_their_database(manage, env, processes):
     report = manage("shop", f"--parallel={processes}", env=env(SHOP_STARTS_EARLY="yes"))
-    assert "Ran 6 tests" in report and "\nOK\n" in report, report
+    assert "Ran 7 tests" in report and "\nOK\n" in report, report
 
 
 def test_a_test_database_in_memory_is_a_clear_error(manage, env):

@@ -41,9 +41,12 @@ async def locale_async():
     return locale()
 
 
-def locales(count):
-    for _ in range(count):
-        yield locale()
+def locales(items):
+    yield from map(locale, items)
+
+
+def monday_and_size(items):
+    return [(translation.gettext("Monday"), len(items))] * len(items)
 
 
 def is_connected():

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 from django.core.exceptions import ImproperlyConfigured
 from django.test import SimpleTestCase, TransactionTestCase, override_settings
 from django.utils import timezone, translation
@@ -51,7 +53,10 @@ class Locales(SimpleTestCase):
         german = ("Montag", "Asia/Tokyo")
         with translation.override("de"), timezone.override("Asia/Tokyo"):
             assert executor.run(tasks.locale) == executor.run(tasks.locale_async) == german
+            assert executor.broadcast(tasks.locale) == {0: german}
             future = executor.submit(tasks.locale)
+            with executor.stream(tasks.locales, "ab") as stream:
+                assert list(stream) == [german] * 2
             maps = [
                 executor.map(tasks.locale, range(200), **options)
                 for options in ({}, {"chunksize": 7}, {"buffersize": 2})
@@ -63,6 +68,16 @@ class Locales(SimpleTestCase):
             assert executor.run(tasks.locale) == ("lundi", "UTC")
         with translation.override(None):
             assert executor.run(translation.get_language) is None
+
+    def test_callers_share_a_batch_only_if_they_have_the_same_language(self):
+        def call(language):
+            with translation.override(language):
+                return batched(None)
+
+        batched = executor.batched(tasks.monday_and_size, max_size=2, max_wait=60)
+        with ThreadPoolExecutor(4) as threads:
+            results = list(threads.map(call, ["de", "fr"] * 2))
+        assert results == [("Montag", 2), ("lundi", 2)] * 2
 
 
 class Refusals(SimpleTestCase):
