@@ -26,6 +26,10 @@ class Line:
 
     def push(self, task: Task) -> None:
         task.phase = QUEUED
+        # A task that `peek_unblocking` moved to the head may be waiting for this one's batch. It
+        # still has its own entry further back.
+        while task.place and self.heap and self.heap[0][0] == -NEVER:
+            heappop(self.heap)
         heappush(self.heap, (-task.priority, task.place or task.id, task))
 
     def peek(self) -> Task | None:

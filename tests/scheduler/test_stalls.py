@@ -182,6 +182,20 @@ def test_a_temporary_worker_takes_the_readers_tasks_before_other_streams():
     assert sum(sim.runs[stream] for stream in streams) <= 2
 
 
+def test_a_call_that_passes_a_stream_does_not_block_a_batch_that_holds_its_place():
+    sim = Simulation().start_all()
+    sim.stream()
+    first = sim.submit()
+    sim.responsive(1.6)
+    assert finish(sim, first) == "ok"
+    sim.stream()
+    sim.scheduler.hold_place(3.5, True, sim.now)
+    later = sim.submit()
+    of_the_batch = sim.submit(in_batch=True, place=3.5)
+    assert later.slot is None
+    assert of_the_batch.slot is not None
+
+
 def test_many_unread_streams_start_few_temporary_workers():
     sim = Simulation().start_all()
     for _ in range(100):

@@ -54,6 +54,7 @@ class Machine(RuleBasedStateMachine):
         self.sim = Simulation(size=size, min_size=min_size, concurrency=concurrency, **rules)
         self.sim.scheduler.estimates["short"] = 0.0001
         self.groupings = [Grouping(3), Grouping(4, max_wait=0.002)]
+        self.places = []  # Those that batches hold.
         self.restarts = []
         if warm:
             self.sim.start_all()
@@ -157,6 +158,39 @@ class Machine(RuleBasedStateMachine):
             assert not isinstance(quiet.value, QueueFullError)
             if quiet.outcome is None:
                 assert not [t for t in self.unclaimed() if t.phase is Phase.AHEAD]
+
+    @is_open
+    @rule(count=st.integers(0, 2))
+    def start_a_batch_that_keeps_its_place(self, count):
+        place = len(self.sim.tasks) + 0.5  # Between the ids of earlier and later tasks.
+        if place not in self.places:
+            self.places.append(place)
+            self.sim.scheduler.hold_place(place, True, self.sim.now)
+            self.go_on_with_a_batch(-1, count, is_last=False)
+
+    @precondition(lambda self: self.places)
+    @rule(index=any_index, count=st.integers(0, 3), is_last=st.booleans())
+    def go_on_with_a_batch(self, index, count, is_last):
+        sim, place = self.sim, self.places[index % len(self.places)]
+        for _ in range(0 if sim.closing else count):
+            sim.submit("short", in_batch=True, place=place)
+        if is_last:
+            self.places.remove(place)
+            sim.scheduler.hold_place(place, False, sim.now)
+            sim.settle()
+
+    def is_behind_a_batch(self, task):
+        if not self.places or self.sim.rules.fair_by or task in self.sim.meant_for:
+            return False
+        is_later = (task.place or task.id) > min(self.places)
+        return task.priority < 0 or (task.priority == 0 and is_later)
+
+    @invariant()
+    def no_later_task_passes_a_batch_that_holds_its_place(self):
+        """An urgent item takes others of its function along, so items are left out."""
+        for task in self.sim.tasks:
+            if task.priority == 0 and not task.grouping and self.is_behind_a_batch(task):
+                assert task.slot is None and task.started is None
 
     def unclaimed(self):
         return {task for worker in self.sim.workers.values() for task, _ in worker.tickets}
@@ -328,7 +362,7 @@ class Machine(RuleBasedStateMachine):
         assert set(sim.scheduler.fleet.free) == open_slots
         lent = sim.scheduler.fleet.temporary
         for task in sim.tasks:
-            if task.phase is not Phase.QUEUED:
+            if task.phase is not Phase.QUEUED or self.is_behind_a_batch(task):
                 continue
             if worker := sim.meant_for.get(task):
                 assert not worker.dead and all(sim.workers[s] is not worker for s in open_slots)
@@ -393,6 +427,8 @@ class Machine(RuleBasedStateMachine):
         """With workers that behave from now on, everything ends."""
         if (sim := self.sim) is None:
             return
+        while self.places:
+            self.go_on_with_a_batch(0, 0, is_last=True)
         for _ in range(400 + 4 * len(sim.tasks)):
             if sim.scheduler.restarts.current is None or sim.scheduler.fleet.closed:
                 break
