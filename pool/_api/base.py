@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from .. import events as e
 from .._arguments import whole
-from .._engine.bus import check_name
-from .._engine.core import Core
-from .._engine.task_list import abort_task, list_tasks
-from .._engine.view import View, full_stats
-from .._stats import PoolStats, TaskStats
-from ..hooks import Hook
 
-E = TypeVar("E", bound=e.Event)
+# The engine is imported only once there is a pool: see `internals`.
+if TYPE_CHECKING:
+    from .. import events as e
+    from .._engine.core import Core
+    from .._stats import PoolStats, TaskStats
+    from ..hooks import Hook
+
+E = TypeVar("E", bound="e.Event")
 Listener = Callable[[E], object]
 # It returns a listener of any event, so that decorators for several events can be stacked.
 Decorator = Callable[[Listener[E]], Listener[Any]]
@@ -36,10 +36,14 @@ class PoolBase:
 
     def stats(self) -> PoolStats:
         """A snapshot of the pool's state, counts and workers. It is safe from any thread."""
+        from .._engine.view import full_stats
+
         return full_stats(self._core)
 
     def tasks(self) -> list[TaskStats]:
         """A snapshot of the waiting and running tasks, oldest first. It is safe from any thread."""
+        from .._engine.task_list import list_tasks
+
         return list_tasks(self._core.driver)
 
     def abort(self, task_id: int) -> bool:
@@ -48,6 +52,8 @@ class PoolBase:
         Returns false if this pool has no such task, or it has ended. It is safe from any thread.
         From another thread than the pool's, a task that is just finishing may keep its result.
         """
+        from .._engine.task_list import abort_task
+
         return abort_task(self._core.driver, whole("task_id", task_id))
 
     def __repr__(self) -> str:
@@ -138,6 +144,8 @@ class PoolBase:
 
         Returns the function that unsubscribes. Without `listener`, this is a decorator.
         """
+        from .._engine.bus import check_name
+
         if listener is not None:
             return self._core.bus.subscribe(name, listener)
         check_name(name)
@@ -150,4 +158,6 @@ class PoolBase:
 
     def attach(self, hook: Hook) -> Callable[[], None]:
         """Connect an exporter's `glasspool.hooks.Hook`. Returns the function that detaches it."""
+        from .._engine.view import View
+
         return View(self._core, hook).detach

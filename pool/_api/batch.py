@@ -11,8 +11,6 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
-    Callable,
-    Iterable,
     Iterator,
 )
 from time import monotonic
@@ -26,6 +24,7 @@ from .._loops.loop import Callback, Waiter, nothing, wake
 from .._scripts.frozen import Frozen, may_reuse_items
 from .._worker.chunk_records import NUMBERS
 from .._worker.chunks import MAX_BYTES
+from .aliases import Items, Progress
 from .base import PoolBase
 from .batch_tasks import BatchTasks, Plan
 from .chunk import Failure
@@ -33,8 +32,6 @@ from .chunk_sizes import BUSY_TIME
 from .waiting_items import all_at_once
 
 T = TypeVar("T")
-Items = Iterable[T] | AsyncIterable[T]
-Progress = Callable[[int], object]
 
 # Sources whose items exist already, so that taking them costs neither time nor memory.
 STORED = (list, tuple, range, set, frozenset, dict, deque, str, bytes, itertools.repeat)

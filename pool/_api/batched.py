@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
 from .._arguments import DEFAULT, Timeout, seconds, time_limit, whole
@@ -18,9 +17,6 @@ A = TypeVar("A")
 T = TypeVar("T")
 A_contra = TypeVar("A_contra", contravariant=True)
 T_co = TypeVar("T_co", covariant=True)
-
-BatchFunction = Callable[[list[A]], Iterable[T | Exception]]
-AsyncBatchFunction = Callable[[list[A]], Coroutine[Any, Any, Iterable[T | Exception]]]
 
 
 @public

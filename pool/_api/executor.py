@@ -25,10 +25,10 @@ from .._scheduling import messages
 from .._stats import TaskStats
 from .._transport import wire
 from .._worker.chunks import ARGUMENT, ARGUMENTS
+from .aliases import AsyncBatchFunction, BatchFunction, Items
 from .base import PoolBase
-from .batch import Items
 from .batch_tasks import Plan
-from .batched import AsyncBatchFunction, BatchFunction, BlockingBatched, grouper
+from .batched import BlockingBatched, grouper
 from .executor_errors import ShutDownError, as_standard_error
 from .executor_map import ExecutorMap
 from .executor_stream import ExecutorStream

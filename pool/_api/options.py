@@ -18,10 +18,9 @@ from .._launch.local.spawner import LocalLauncher
 from .._scheduling.rules import Rules, default_backoff
 from .._timing import NEVER
 from .._transport.wire import MAX_CONCURRENCY
+from .aliases import Environment
 
 _DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
-
-Environment = Mapping[str, str] | Callable[[int], Mapping[str, str]]
 
 
 class PoolOptions(TypedDict, total=False):

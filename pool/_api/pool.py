@@ -20,22 +20,15 @@ from typing import (
 )
 
 from .._arguments import DEFAULT, Timeout, time_limit, whole
-from .._engine import changes, readers
-from .._engine.broadcast import broadcast
-from .._engine.call import Call
-from .._engine.core import Core
-from .._engine.packing import script_globals
 from .._launch.launcher import Launcher
 from .._lazy import public
-from .._loops import cancel_scopes
-from .._loops.current import current_loop
-from .._scheduling.messages import unexpected_keywords
 from .._scheduling.rules import default_backoff
+from .aliases import AsyncBatchFunction, BatchFunction, Environment, Items, Progress
 from .base import PoolBase
-from .batch import Batch, Items, Progress
-from .batched import AsyncBatchFunction, Batched, BatchFunction, grouper, run_item
-from .options import Environment, check_initargs, configure, resized
-from .stream import Stream
+
+if TYPE_CHECKING:
+    from . import internals
+    from .batched import Batched
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -152,7 +145,10 @@ class Pool(PoolBase):
         python_args: Sequence[str] | None = None,
         launcher: Launcher | None = None,
     ) -> None:
-        self._core = Core(self, configure(locals()))
+        global internals
+        from . import internals
+
+        self._core = internals.Core(self, internals.configure(locals()))
 
     # Running tasks
 
@@ -183,9 +179,9 @@ class Pool(PoolBase):
         cancelled, the task is stopped.
         """
         if unknown:
-            raise unexpected_keywords("run", unknown)
+            raise internals.unexpected_keywords("run", unknown)
         core = self._core
-        call = core.prepare(Call(), fn, args, timeout)
+        call = core.prepare(internals.Call(), fn, args, timeout)
         if priority:
             call.priority = whole("priority", priority)
         driver = core.open()
@@ -247,8 +243,10 @@ class Pool(PoolBase):
         `chunksize`, each task has that many items, which share one timeout.
         """
         if unknown:
-            raise unexpected_keywords("map", unknown)
-        batch = Batch(self, fn, items, chunksize, timeout, return_exceptions, progress, lazy=False)
+            raise internals.unexpected_keywords("map", unknown)
+        batch = internals.Batch(
+            self, fn, items, chunksize, timeout, return_exceptions, progress, lazy=False
+        )
         return await batch.collect()
 
     @overload
@@ -287,8 +285,8 @@ class Pool(PoolBase):
         cancels the rest. With `ordered=False`, results come as they finish.
         """
         if unknown:
-            raise unexpected_keywords("imap", unknown)
-        return Batch(
+            raise internals.unexpected_keywords("imap", unknown)
+        return internals.Batch(
             self,
             fn,
             items,
@@ -315,8 +313,8 @@ class Pool(PoolBase):
         for a slow reader, and leaving the block stops it.
         """
         if unknown:
-            raise unexpected_keywords("stream", unknown)
-        return self._core.prepare(Stream(self), fn, args, timeout)
+            raise internals.unexpected_keywords("stream", unknown)
+        return self._core.prepare(internals.Stream(self), fn, args, timeout)
 
     @overload
     def batched(
@@ -350,12 +348,12 @@ class Pool(PoolBase):
         waits at most that long for others, even if a worker is free. `timeout` is for one call
         of `fn`. Each item is a submission of its own.
         """
-        grouping = grouper(self._core, fn, max_size, max_wait, timeout)
+        grouping = internals.grouper(self._core, fn, max_size, max_wait, timeout)
 
         async def submit(item: Any, /, *, priority: int = 0) -> Any:
-            call = self._core.prepare(Call(), fn, item, timeout)
+            call = self._core.prepare(internals.Call(), fn, item, timeout)
             grouping.enlist(call, priority)
-            return await run_item(self._core.open(), call)
+            return await internals.run_item(self._core.open(), call)
 
         return submit
 
@@ -379,8 +377,8 @@ class Pool(PoolBase):
         so give lasting state to `restart`.
         """
         if unknown:
-            raise unexpected_keywords("broadcast", unknown)
-        return await broadcast(self._core, fn, args, timeout, copy_context())
+            raise internals.unexpected_keywords("broadcast", unknown)
+        return await internals.broadcast(self._core, fn, args, timeout, copy_context())
 
     # Changing a running pool
 
@@ -392,8 +390,8 @@ class Pool(PoolBase):
         the pool goes back to its old settings. Restarts run one after another.
         """
         if initargs is not None:
-            initargs = check_initargs(initargs, self._core.config.initializer)
-        await changes.restart(self._core, initargs, script_globals())
+            initargs = internals.check_initargs(initargs, self._core.config.initializer)
+        await internals.changes.restart(self._core, initargs, internals.script_globals())
 
     async def resize(self, size: int | Literal["auto"], *, min_size: int | None = None) -> None:
         """Change `size` at once, and wait until new workers are ready and idle extra ones are gone.
@@ -401,7 +399,9 @@ class Pool(PoolBase):
         A busy extra worker ends when its tasks have. Without `min_size`, the one that was last
         given applies, up to `size`. Raises `WorkerCrashError` if a new worker cannot start.
         """
-        await changes.resize(self._core, resized(self._core.config, size, min_size))
+        await internals.changes.resize(
+            self._core, internals.resized(self._core.config, size, min_size)
+        )
 
     # Starting and ending
 
@@ -426,7 +426,7 @@ class Pool(PoolBase):
         if driver is None:
             return
         try:
-            driver.close(at_once=False, inside=readers.inside.get())
+            driver.close(at_once=False, inside=internals.readers.inside.get())
             while not driver.ended and (left := deadline - monotonic()) > 0:
                 await driver.changed(left)
         finally:
@@ -467,8 +467,8 @@ class Pool(PoolBase):
 
         A worker that does not answer within 0.5 s is reported as holding the GIL.
         """
-        await cancel_scopes.raise_if_cancelled()
-        await current_loop().checkpoint()  # Yield even when no worker is busy.
+        await internals.cancel_scopes.raise_if_cancelled()
+        await internals.current_loop().checkpoint()  # Yield even when no worker is busy.
         if (driver := self._core.current()) is None:
             return {}
         answers = await driver.stacks.by_task(driver.connections.values())
