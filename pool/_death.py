@@ -18,6 +18,7 @@ class Death:
     stack: str | None = None
     detail: str | None = None
     final: bool = False  # No retry can mend it, and `detail` says what will.
+    blameless: bool = False  # It was lost with the process that started it.
 
 
 def from_exit_code(code: int) -> Death:

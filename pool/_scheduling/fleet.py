@@ -171,6 +171,7 @@ class Fleet:
             self.totals.restarts += 1
             emit(events.WorkerRespawned, worker=slot.index, pid=slot.pid, reason=slot.replaces)
         self._enter(slot, State.READY, now)
+        slot.starts_lost = 0
         self.never_ready.discard(slot)
         if (predecessor := slot.predecessor) is not None:
             slot.predecessor = None
@@ -249,18 +250,22 @@ class Fleet:
         ):
             slot.crashes = 0
         slot.crashes += 1
+        # Only a few in a row, since it may be the start itself that kills the template.
+        excused = starting and death.blameless and slot.starts_lost < self.timing.max_workers_lost
+        slot.starts_lost += excused
         is_dead = False
         if starting:
             # No retry can make a fresh worker smaller.
             too_large = death.cause == "memory-limit"
-            is_dead = too_large or death.final or slot.crashes > self.rules.max_restarts
+            is_spent = slot.crashes > self.rules.max_restarts and not excused
+            is_dead = too_large or death.final or is_spent
             slot.start_failure = death = (
                 death if too_large else replace(death, cause="start-failed")
             )
             if not slot.predecessor:
                 self.last_failure = death
         respawn = not is_dead and self._wants_a_worker(slot)
-        delay = (0.0 if tasks else self.rules.backoff(slot.crashes)) if respawn else None
+        delay = (0.0 if tasks or excused else self.rules.backoff(slot.crashes)) if respawn else None
         self.outbox.emit(
             events.WorkerCrash,
             worker=slot.index,
@@ -279,6 +284,8 @@ class Fleet:
         )
         if tasks:
             slot.crashes = 0  # The task is to blame, not the slot.
+        elif excused:
+            slot.crashes -= 1
         self._vacate(slot, "crash", now)
         if delay:
             self._enter(slot, State.BACKOFF, now)

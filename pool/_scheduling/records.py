@@ -133,6 +133,7 @@ class Slot:
         self.deadline = NEVER
         self.deadline_set_at = 0.0
         self.crashes = 0  # In a row.
+        self.starts_lost = 0  # In a row, through no fault of the worker.
         self.replaces: str | None = None  # Why its previous worker ended.
         self.node: str | None = None  # Where its latest worker ran, if not on this machine.
         self.tasks: dict[int, Task] = {}  # In the order in which the worker takes them.

@@ -33,6 +33,27 @@ async def test_a_killed_template_costs_only_the_running_task_and_leaves_nothing(
     assert await pool.run(os.getppid) != template
 
 
+KILL_TEMPLATE = """
+import os, time
+with open({log!r}, "a") as log:
+    log.write("x")
+if os.path.getsize({log!r}) <= {times}:
+    os.kill({template}, 9)
+    time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("preload", [False, True])
+@pytest.mark.parametrize("times", [2, 100])
+def test_a_killed_template_is_no_failed_start_unless_it_keeps_happening(tmp_path, preload, times):
+    log, module = tmp_path / "starts", tmp_path / "kills_template.py"
+    template = "os.getpid()" if preload else "os.getppid()"
+    module.write_text(KILL_TEMPLATE.format(log=str(log), times=times, template=template))
+    with Executor(1, module=module, preload=preload, max_restarts=0) as executor:
+        error = executor.submit(abs, -1).exception()
+    assert (error is None, len(log.read_text())) == ((True, 3) if times == 2 else (False, 4))
+
+
 @pytest.mark.anyio
 @ways("plain")
 async def test_a_replacement_is_not_lost_with_a_template_that_died_unnoticed(subject):
@@ -116,6 +137,18 @@ def test_a_worker_starts_without_the_modules_that_are_slow_to_import():
     with Executor(1, python_args=["-S"]) as executor:
         loaded = executor.run(eval, "set(__import__('sys').modules)", {})
     assert not loaded & {"typing", "dataclasses", "enum", "re", "threading", "psutil"}
+
+
+def test_importing_the_name_pool_does_not_load_the_engine(script):
+    program = script("""
+        import sys
+        from glasspool import Pool
+
+        print("glasspool._engine" in sys.modules)
+        Pool()
+        print("glasspool._engine" in sys.modules)
+    """)
+    assert program.finish() == ["False", "True"]
 
 
 @forks

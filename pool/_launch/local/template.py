@@ -279,12 +279,13 @@ class Template:
             if worker not in moving:
                 worker.end(death)
         for worker in self._running.values():
-            worker.end(replace(_KILLED, detail=f"the pool's template process {_how(death)}"))
+            detail = f"the pool's template process {_how(death)}"
+            worker.end(replace(_KILLED, detail=detail, blameless=True))
 
     def _explain(self, death: Death) -> Death:
         if self._preloading is not None and not self._is_ready:
             death = replace(death, detail=f"it {_how(death)} while preloading {self._preloading!r}")
-        return replace(death, stack=self._pipes.dump.read())
+        return replace(death, stack=self._pipes.dump.read(), blameless=death.signal == "SIGKILL")
 
 
 def _how(death: Death) -> str:
