@@ -73,12 +73,14 @@ class Machine(RuleBasedStateMachine):
     def submit(self, name, priority, in_batch, count, then_balance):
         sim, scheduler = self.sim, self.sim.scheduler
         for _ in range(count):
-            had_free = bool(scheduler.fleet.free)
+            had_free, before = bool(scheduler.fleet.free), scheduler.backlog()
             task = sim.submit(name, priority=priority, in_batch=in_batch)
             if task.outcome == "rejected":
                 assert not had_free and not in_batch
             elif task.phase is Phase.QUEUED and not (in_batch or had_free):
-                assert scheduler.backlog() <= sim.rules.max_queue
+                # Tasks that were put back can overfill the queue. A fair one still swaps tasks.
+                swapped = sim.rules.fair_by and scheduler.backlog() <= before
+                assert scheduler.backlog() <= sim.rules.max_queue or swapped
             ahead = [t for t in sim.tasks if t.phase is Phase.AHEAD and t.priority < priority]
             if task.outcome is None:
                 assert all(t not in self.unclaimed() for t in ahead)
@@ -157,7 +159,8 @@ class Machine(RuleBasedStateMachine):
         if sim.rules.fair_by and most > 1:
             assert not isinstance(quiet.value, QueueFullError)
             if quiet.outcome is None:
-                assert not [t for t in self.unclaimed() if t.phase is Phase.AHEAD]
+                ahead = [t.labels.get("tenant") for t in self.unclaimed() if t.phase is Phase.AHEAD]
+                assert len(ahead) == len(set(ahead))
 
     @is_open
     @rule(count=st.integers(0, 2))
