@@ -252,6 +252,15 @@ class Machine(RuleBasedStateMachine):
     def die(self, index):
         self.sim.die(self.slot(index))
 
+    @has_workers
+    @rule(index=any_index, seconds=st.sampled_from([0, 0.5]))
+    def die_again_and_again(self, index, seconds):
+        sim, slot = self.sim, self.slot(index)
+        for _ in range(3):
+            if slot in sim.workers:
+                sim.die(slot)
+        sim.advance(seconds)
+
     @rule(seconds=st.sampled_from([0.001, 0.003, 0.01, 0.06, 0.11, 0.5, 1.5, 11, 13]))
     def wait(self, seconds):
         sim = self.sim
@@ -454,7 +463,7 @@ class Machine(RuleBasedStateMachine):
 
 
 SETTINGS = settings(
-    max_examples=150,
+    max_examples=400,
     stateful_step_count=40,
     deadline=None,
     derandomize=True,
