@@ -43,13 +43,15 @@ class RunningTask:
 
 
 class _Process:
-    is_worker = False
-    state: Any = None
-    slot: tuple[int, str] | None = None  # Its index, and the name of the pool.
-    parent_main = "__main__"  # What the parent calls its script's module.
-    progress_sender: Any = None
-    # With concurrency 1 the task is kept here, so that threads which it starts see it too.
-    only_task: RunningTask | None = None
+    def __init__(self) -> None:
+        # Defaults on the class would make each of these slower to read.
+        self.is_worker = False
+        self.state: Any = None
+        self.slot: tuple[int, str] | None = None  # Its index, and the name of the pool.
+        self.parent_main = "__main__"  # What the parent calls its script's module.
+        self.progress_sender: Any = None
+        # With concurrency 1 the task is kept here, so that threads which it starts see it too.
+        self.only_task: RunningTask | None = None
 
 
 process = _Process()

@@ -197,9 +197,8 @@ class BatchTasks:
             if self._may_chunk and size > 1 and available >= MIN_ITEMS:
                 if len(running) >= sizes.lanes or len(self._unsplit) >= sizes.workers:
                     return
-                if self._no_more_items:
-                    size = min(size, sizes.share(waiting.count))
-                if not self._send_automatic(start, min(size, available)):
+                share = sizes.share(waiting.count) if self._no_more_items else size
+                if not self._send_automatic(start, min(size, share, available)):
                     window, size = sizes.window(), 1
             # One lane runs items strictly in order, so none may wait behind an automatic chunk.
             elif len(running) >= window or (self._unsplit and sizes.lanes == 1):

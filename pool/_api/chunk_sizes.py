@@ -11,7 +11,7 @@ MIN_ITEMS = 16
 MAX_ITEMS = 1 << 14  # More would be no faster, and would stall the event loop for longer.
 _FIRST_ITEMS = 1024  # The most in a chunk until it is known how long they take to pickle.
 _TARGET_TIME = 0.6 * TIME_SLICE
-_LEAST_TIME = 0.0005  # The last items are not spread over workers in chunks shorter than this.
+_LEAST_TIME = 0.00025  # The last items are not spread over workers in chunks shorter than this.
 _STREAK = 4  # Single items that must go well before chunks are tried.
 _LARGE = 1.0  # Large items and results count as this slow, so that few are held in memory.
 # With `concurrency`, items that take longer may be waiting for something, and should overlap.
@@ -54,7 +54,8 @@ class ChunkSizes:
 
     def share(self, remaining: int) -> int:
         """The most that one chunk should take of the remaining items, so that all end together."""
-        return max(-(-remaining // self.workers), int(_LEAST_TIME / (self._time + 1e-9)), MIN_ITEMS)
+        least = max(int(_LEAST_TIME / (self._time + 1e-9)), MIN_ITEMS)
+        return -(-remaining // max(min(remaining // least, self.workers), 1))
 
     def task_ended(self, duration: float, succeeded: bool, was_large: bool) -> None:
         self._finished += 1

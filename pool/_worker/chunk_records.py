@@ -6,6 +6,7 @@ copy if all its members are numbers or text, and otherwise a set that holds its 
 
 from __future__ import annotations
 
+import sys
 from gc import get_referents
 
 from .._scripts.store import store
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 NUMBERS = frozenset({type(None), bool, int, float})
 _MAX_MEMBERS = 32  # A longer container is quicker to pickle than to look through.
-_MEMBER_BYTES = 12
+_MEMBER_BYTES = 6
 
 
 def is_only_attributes(obj: object) -> bool:
@@ -37,8 +38,8 @@ class Recorder:
         self._copies_instances = copies_instances
         self._is_copied: dict[type, bool] = {}  # For each class of which one has been pickled.
 
-    def record(self, value: Any) -> tuple[object, float]:
-        """The record and roughly its bytes, which are infinite if the result can have none."""
+    def record(self, value: Any) -> tuple[object, int]:
+        """The record and roughly its bytes, which fit no chunk if the result can have none."""
         kind = type(value)
         if kind is dict or kind is tuple or kind is list:
             members = value
@@ -50,24 +51,25 @@ class Recorder:
             members = value.__dict__
         else:
             return self._pickle(value)
-        if len(members) > _MAX_MEMBERS:
+        if (size := len(members)) > _MAX_MEMBERS:
             return self._pickle(value)
-        size = _MEMBER_BYTES * len(members)
+        size *= _MEMBER_BYTES
         for member in members if kind is tuple else get_referents(members):
-            if type(member) is str or type(member) is bytes:
-                size += len(member)
-            elif type(member) not in NUMBERS:
+            if type(member) in NUMBERS:
+                continue
+            if type(member) is not str and type(member) is not bytes:
                 return self._pickle(value)
+            size += len(member)
         if members is value:
             return value if kind is tuple else value.copy(), size
         copy = object.__new__(kind)
         copy.__dict__.update(members)
         return copy, size
 
-    def _pickle(self, value: object) -> tuple[object, float]:
+    def _pickle(self, value: object) -> tuple[object, int]:
         data = self._pack(value)
         if type(data) is not bytes or len(data) >= INLINE_LIMIT:
-            return None, float("inf")
+            return None, sys.maxsize
         if self._copies_instances and (kind := type(value)) not in self._is_copied:
             has_no_reducer = kind in store.reducers.plain_types
             self._is_copied[kind] = has_no_reducer and is_only_attributes(value)

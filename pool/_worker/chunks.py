@@ -136,7 +136,7 @@ class _AutomaticChunk:
 
     def _run_quickly(self, call: Callable[[Any], Any], items: Any, recorder: Recorder) -> list[Any]:
         """For a plain `map`, which neither saves nor times each item."""
-        task, memory, records, size = self._task, self._memory, self._records, 0.0
+        task, memory, records, size = self._task, self._memory, self._records, 0
         number_type = None  # That of the latest number, as this is quicker to check than a set.
         for item in items:
             value = call(item)
@@ -165,7 +165,7 @@ class _AutomaticChunk:
         self, call: Callable[[Any], Any], items: Any, recorder: Recorder
     ) -> list[Any]:
         task, memory, finished, write = self._task, self._memory, self._finished, self._write
-        is_timed, saves_results, size = self._is_timed, self._saves_results, 0.0
+        is_timed, saves_results, size = self._is_timed, self._saves_results, 0
         # An item that passes its timeout also passes `until`, and so is never recorded as finished.
         now = monotonic()
         until, paused = now + min(TIME_SLICE, self._timeout / 2), now - clock.now()
