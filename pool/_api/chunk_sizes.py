@@ -11,7 +11,7 @@ MIN_ITEMS = 16
 MAX_ITEMS = 1 << 14  # More would be no faster, and would stall the event loop for longer.
 _FIRST_ITEMS = 1024  # The most in a chunk until it is known how long they take to pickle.
 _TARGET_TIME = 0.6 * TIME_SLICE
-_LEAST_TIME = 0.0005  # The last items are not spread over workers in chunks shorter than this.
+_LEAST_TIME = 0.00025  # The last items are not spread over workers in chunks shorter than this.
 _STREAK = 4  # Single items that must go well before chunks are tried.
 _LARGE = 1.0  # Large items and results count as this slow, so that few are held in memory.
 # With `concurrency`, items that take longer may be waiting for something, and should overlap.
@@ -23,8 +23,8 @@ class ChunkSizes:
 
     def __init__(self, workers: int, concurrency: int, timing: Timing) -> None:
         self._timing = timing
-        self.workers = workers
-        self.lanes = workers * concurrency
+        self._concurrency = concurrency
+        self.resize(workers)
         self._slowest = _TARGET_TIME if concurrency == 1 else _MAX_TIME_WITH_CONCURRENCY
         self._time = 0.0  # Of one item, or of one fixed chunk.
         self._finished = 0
@@ -32,6 +32,9 @@ class ChunkSizes:
         self._packable = _FIRST_ITEMS  # The items that can be expected to fit in a chunk.
         self._growth = 128
         self._streak = 0  # Small single items in a row that succeeded.
+
+    def resize(self, workers: int) -> None:
+        self.workers, self.lanes = workers, workers * self._concurrency
 
     def window(self) -> int:
         """How many single items, or fixed chunks, to keep in flight: more if they prove tiny."""
@@ -51,7 +54,8 @@ class ChunkSizes:
 
     def share(self, remaining: int) -> int:
         """The most that one chunk should take of the remaining items, so that all end together."""
-        return max(-(-remaining // self.workers), int(_LEAST_TIME / (self._time + 1e-9)), MIN_ITEMS)
+        least = max(int(_LEAST_TIME / (self._time + 1e-9)), MIN_ITEMS)
+        return -(-remaining // max(min(remaining // least, self.workers), 1))
 
     def task_ended(self, duration: float, succeeded: bool, was_large: bool) -> None:
         self._finished += 1

@@ -54,6 +54,8 @@ class Machine(RuleBasedStateMachine):
         self.sim = Simulation(size=size, min_size=min_size, concurrency=concurrency, **rules)
         self.sim.scheduler.estimates["short"] = 0.0001
         self.groupings = [Grouping(3), Grouping(4, max_wait=0.002)]
+        self.places = []  # Those that batches hold.
+        self.restarts = []
         if warm:
             self.sim.start_all()
 
@@ -71,12 +73,14 @@ class Machine(RuleBasedStateMachine):
     def submit(self, name, priority, in_batch, count, then_balance):
         sim, scheduler = self.sim, self.sim.scheduler
         for _ in range(count):
-            had_free = bool(scheduler.fleet.free)
+            had_free, before = bool(scheduler.fleet.free), scheduler.backlog()
             task = sim.submit(name, priority=priority, in_batch=in_batch)
             if task.outcome == "rejected":
                 assert not had_free and not in_batch
             elif task.phase is Phase.QUEUED and not (in_batch or had_free):
-                assert scheduler.backlog() <= sim.rules.max_queue
+                # Tasks that were put back can overfill the queue. A fair one still swaps tasks.
+                swapped = sim.rules.fair_by and scheduler.backlog() <= before
+                assert scheduler.backlog() <= sim.rules.max_queue or swapped
             ahead = [t for t in sim.tasks if t.phase is Phase.AHEAD and t.priority < priority]
             if task.outcome is None:
                 assert all(t not in self.unclaimed() for t in ahead)
@@ -155,7 +159,41 @@ class Machine(RuleBasedStateMachine):
         if sim.rules.fair_by and most > 1:
             assert not isinstance(quiet.value, QueueFullError)
             if quiet.outcome is None:
-                assert not [t for t in self.unclaimed() if t.phase is Phase.AHEAD]
+                ahead = [t.labels.get("tenant") for t in self.unclaimed() if t.phase is Phase.AHEAD]
+                assert len(ahead) == len(set(ahead))
+
+    @is_open
+    @rule(count=st.integers(0, 2))
+    def start_a_batch_that_keeps_its_place(self, count):
+        place = len(self.sim.tasks) + 0.5  # Between the ids of earlier and later tasks.
+        if place not in self.places:
+            self.places.append(place)
+            self.sim.scheduler.hold_place(place, True, self.sim.now)
+            self.go_on_with_a_batch(-1, count, is_last=False)
+
+    @precondition(lambda self: self.places)
+    @rule(index=any_index, count=st.integers(0, 3), is_last=st.booleans())
+    def go_on_with_a_batch(self, index, count, is_last):
+        sim, place = self.sim, self.places[index % len(self.places)]
+        for _ in range(0 if sim.closing else count):
+            sim.submit("short", in_batch=True, place=place)
+        if is_last:
+            self.places.remove(place)
+            sim.scheduler.hold_place(place, False, sim.now)
+            sim.settle()
+
+    def is_behind_a_batch(self, task):
+        if not self.places or self.sim.rules.fair_by or task in self.sim.meant_for:
+            return False
+        is_later = (task.place or task.id) > min(self.places)
+        return task.priority < 0 or (task.priority == 0 and is_later)
+
+    @invariant()
+    def no_later_task_passes_a_batch_that_holds_its_place(self):
+        """An urgent item takes others of its function along, so items are left out."""
+        for task in self.sim.tasks:
+            if task.priority == 0 and not task.grouping and self.is_behind_a_batch(task):
+                assert task.slot is None and task.started is None
 
     def unclaimed(self):
         return {task for worker in self.sim.workers.values() for task, _ in worker.tickets}
@@ -214,6 +252,15 @@ class Machine(RuleBasedStateMachine):
     def die(self, index):
         self.sim.die(self.slot(index))
 
+    @has_workers
+    @rule(index=any_index, seconds=st.sampled_from([0, 0.5]))
+    def die_again_and_again(self, index, seconds):
+        sim, slot = self.sim, self.slot(index)
+        for _ in range(3):
+            if slot in sim.workers:
+                sim.die(slot)
+        sim.advance(seconds)
+
     @rule(seconds=st.sampled_from([0.001, 0.003, 0.01, 0.06, 0.11, 0.5, 1.5, 11, 13]))
     def wait(self, seconds):
         sim = self.sim
@@ -253,6 +300,44 @@ class Machine(RuleBasedStateMachine):
             self.sim.stream(nested)
         self.sim.responsive(seconds)
 
+    @is_open
+    @rule(name=st.sampled_from(["short", "short", "short", "unpicklable"]))
+    def broadcast(self, name):
+        indexes = [slot.index for slot in self.sim.broadcast(name)]
+        assert len(indexes) == len(set(indexes))
+
+    @is_open
+    @rule(size=st.integers(1, 4), spare=st.sampled_from([0, 0, 1, 4]))
+    def resize(self, size, spare):
+        self.sim.scheduler.resize(size, max(size - spare, 0), self.sim.now)
+        self.sim.settle()
+
+    @is_open
+    @rule(steps=st.integers(0, 3), then=st.sampled_from([None, None, "cancel", "fail"]))
+    def restart(self, steps, then):
+        """Begin one unless one is under way, take it some steps on, and perhaps end it."""
+        sim, restarts = self.sim, self.sim.scheduler.restarts
+        if restarts.current is None:
+            self.restarts.append(restarts.begin(len(self.restarts) + 1, sim.now))
+        for _ in range(steps):
+            self.behave()
+        if then == "cancel":
+            restarts.cancel(self.restarts[-1], sim.now)
+        elif then == "fail":
+            for slot in [slot for slot in sim.workers if slot.predecessor]:
+                sim.die(slot)
+        sim.settle()
+
+    def behave(self):
+        """Each worker takes the steps that a sound one would."""
+        sim = self.sim
+        for slot, worker in list(sim.workers.items()):
+            if worker.killed or worker.stopping:
+                sim.die(slot)
+                continue
+            for step in (sim.become_ready, sim.claim, sim.complete, sim.deliver):
+                step(slot)
+
     @precondition(lambda self: len(self.sim.tasks) > 12)
     @rule(destroy=st.booleans())
     def close(self, destroy):
@@ -289,9 +374,11 @@ class Machine(RuleBasedStateMachine):
         assert set(sim.scheduler.fleet.free) == open_slots
         lent = sim.scheduler.fleet.temporary
         for task in sim.tasks:
-            if task.phase is not Phase.QUEUED:
+            if task.phase is not Phase.QUEUED or self.is_behind_a_batch(task):
                 continue
-            if task.grouping and task.grouping.max_wait and open_slots:
+            if worker := sim.meant_for.get(task):
+                assert not worker.dead and all(sim.workers[s] is not worker for s in open_slots)
+            elif task.grouping and task.grouping.max_wait and open_slots:
                 assert sim.outbox.wake_at <= task.submitted + task.grouping.max_wait
             else:
                 assert all(task.may_hold_a_lane and lent.get(s) is False for s in open_slots)
@@ -326,21 +413,48 @@ class Machine(RuleBasedStateMachine):
             for deadline in (slot.deadline, *(task.deadline for task in slot.tasks.values())):
                 assert sim.outbox.wake_at <= deadline
 
+    @invariant()
+    def the_pool_has_its_size_and_at_most_one_successor(self):
+        fleet = self.sim.scheduler.fleet
+        assert [slot.index for slot in fleet.own] == list(range(len(fleet.own)))
+        assert set(self.sim.workers) <= set(fleet.slots) >= set(fleet.own)
+        assert sum(slot.predecessor is not None for slot in fleet.slots) <= 1
+        for slot in set(fleet.slots) - set(fleet.own):
+            assert slot.state is not State.EMPTY
+            assert slot.dismissed or slot.predecessor in fleet.own or slot in fleet.temporary
+        if not fleet.closed:
+            assert sum(slot.is_in_use for slot in fleet.own) >= fleet.min_size - sum(
+                slot.ending == "idle" for slot in fleet.own
+            )
+
+    @invariant()
+    def between_restarts_all_that_take_tasks_have_the_last_settings_that_worked(self):
+        sim, fleet = self.sim, self.sim.scheduler.fleet
+        if sim.scheduler.restarts.current is None and not fleet.closed:
+            worked = max((each.generation for each in self.restarts if each.succeeded), default=0)
+            serving = [sim.workers[slot] for slot in sim.scheduler.pinned.live_workers()]
+            assert {each.generation for each in (fleet, *fleet.own, *serving)} == {worked}
+
     def teardown(self):
         """With workers that behave from now on, everything ends."""
         if (sim := self.sim) is None:
             return
+        while self.places:
+            self.go_on_with_a_batch(0, 0, is_last=True)
+        for _ in range(400 + 4 * len(sim.tasks)):
+            if sim.scheduler.restarts.current is None or sim.scheduler.fleet.closed:
+                break
+            self.behave()
+            sim.advance(0.05)
+        else:
+            raise AssertionError("a restart never ended")
+        self.between_restarts_all_that_take_tasks_have_the_last_settings_that_worked()
         sim.closing = True
         sim.settle()
         for _ in range(400 + 4 * len(sim.tasks)):
             if sim.scheduler.fleet.gone:
                 break
-            for slot, worker in list(sim.workers.items()):
-                if worker.killed or worker.stopping:
-                    sim.die(slot)
-                    continue
-                for step in (sim.become_ready, sim.claim, sim.complete, sim.deliver):
-                    step(slot)
+            self.behave()
             sim.advance(0.05)
         assert sim.scheduler.fleet.gone and not sim.workers
         assert not sim.scheduler.unfinished and not sim.scheduler.queue.peek()
@@ -349,7 +463,7 @@ class Machine(RuleBasedStateMachine):
 
 
 SETTINGS = settings(
-    max_examples=150,
+    max_examples=400,
     stateful_step_count=40,
     deadline=None,
     derandomize=True,
