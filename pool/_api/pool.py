@@ -484,5 +484,5 @@ class Pool(PoolBase):
         It starts a pool that is new, and returns early if the pool closes.
         """
         seconds = finite_seconds("seconds", seconds)
-        await cancel_scopes.raise_if_cancelled()
+        await internals.cancel_scopes.raise_if_cancelled()
         return await (self._core.current() or self._core.open()).profile(seconds)
