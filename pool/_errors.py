@@ -201,6 +201,12 @@ def name_the_task(error: object, task_id: int, labels: Mapping[str, str]) -> Non
         vars(error).update(task_id=task_id, labels=labels)
 
 
+def qualified_name(cls: type) -> str:
+    """As in a traceback, such as `struct.error`. A built-in class is named with no module."""
+    module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
+    return cls.__qualname__ if module in ("builtins", None) else f"{module}.{cls.__qualname__}"
+
+
 def safe_str(error: BaseException, limit: int = 4000) -> str:
     """An exception's message, bounded and encodable whatever its `__str__` does."""
     try:

@@ -29,6 +29,8 @@ class ErrorInfo:
         stack: An error's traceback, or where the task was at its timeout or crash, if known.
         reason: The `reason` of a refusal, or the `cause` of a crash. Otherwise None.
         signal: The name of the signal that ended a crashed worker, if one did.
+        qualified_name: The class's name with its module, such as `struct.error`. A built-in class
+            has no module in front.
     """
 
     type_name: str
@@ -36,6 +38,7 @@ class ErrorInfo:
     stack: str | None = None
     reason: str | None = None
     signal: str | None = None
+    qualified_name: str = ""
 
 
 @dataclass(frozen=True)

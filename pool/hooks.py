@@ -45,6 +45,12 @@ class WorkerView(Protocol):
     def send(self, record: object) -> None:
         """Pass a picklable record to `Hook.received`. It arrives even if the worker then dies."""
 
+    def portable(self, error: BaseException) -> object:
+        """A value for a record, which arrives as this exception, with its chain and traceback.
+
+        Its frames have no variables. One that cannot cross, or is large, becomes a `RemoteError`.
+        """
+
     def task_data(self) -> dict[str, Any] | None:
         """A dict for this hook that lasts as long as the current task. None outside a task."""
 
@@ -69,9 +75,12 @@ class Hook:
             the initializer and after each task's answer is sent, in the same thread; and
             `close()`, which is called at a planned exit. An exception from `scope` fails the
             task; one from `configure` or `clean_up` is a crash of the worker.
+        needs_caller_context: Whether `received`, and the hook's listeners of a task's events, run
+            in a copy of the `contextvars` of the task's caller. False saves a little for each task.
     """
 
     worker_module: str | None = None
+    needs_caller_context: bool = True
 
     def attached(self, pool: PoolView) -> None:
         """Called by `attach`, before any other method. The pool may be running already."""

@@ -8,13 +8,15 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from time import monotonic, time
 from typing import Any
 
 from .. import events
 from .._loops import cancel_scopes
+from .._loops.contexts import await_in
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
+from .call import Call
 
 MAX_BACKLOG = 1000  # Events that may wait while an async listener is busy with an earlier one.
 FLUSH_GRACE = 1.0  # Seconds that closing gives async listeners to catch up.
@@ -23,24 +25,29 @@ FLUSH_GRACE = 1.0  # Seconds that closing gives async listeners to catch up.
 NAMES = tuple(
     kind.name for kind in vars(events).values() if events.Event in getattr(kind, "__bases__", ())
 )
+_ABOUT_TASKS = {
+    *(name for name in NAMES if name.startswith("task:")),
+    *("worker:timeout", "worker:rejected", "worker:crash", "*"),
+}
 
 _log = logging.getLogger("glasspool")
 _current_listener: ContextVar[_Subscription | None] = ContextVar("glasspool_listener", default=None)
 
 
 class _Subscription:
-    def __init__(self, name: str, listener: Callable[[Any], object]) -> None:
+    def __init__(self, name: str, listener: Callable[[Any], object], in_context: bool) -> None:
         self.name = name
+        self.in_context = in_context  # Whether it is called in the context of a task's caller.
         self.listener = listener
         self.active = True
         self.errors = 0
         self.busy = False
-        self.backlog: deque[Awaitable[object]] = deque()
+        self.backlog: deque[tuple[Awaitable[object], Context | None]] = deque()
 
     def drop_backlog(self) -> int:
         count = len(self.backlog)
         while self.backlog:
-            _discard(self.backlog.popleft())
+            _discard(self.backlog.popleft()[0])
         return count
 
 
@@ -63,20 +70,24 @@ def _ends_this_task(error: BaseException) -> bool:
 class Bus:
     def __init__(self, pool: str) -> None:
         self.wanted: dict[str, tuple[_Subscription, ...]] = {}
+        self.needs_context = False  # Whether anything could use the context of a task's caller.
+        self._hooks_need_context = False
         self.errors = 0
         self.dropped = 0
         self._pool = pool
-        self._hooks = _Subscription("hook", id)  # Never subscribed: it counts their failures.
+        self._hooks = _Subscription("hook", id, False)  # Not subscribed: it counts their failures.
         self._lock = threading.RLock()
         self._subscriptions: list[_Subscription] = []
         self._draining: dict[_Subscription, Callback] = {}
         self._flushers: list[Waiter] = []
 
-    def subscribe(self, name: str, listener: Callable[[Any], object]) -> Callable[[], None]:
+    def subscribe(
+        self, name: str, listener: Callable[[Any], object], in_context: bool = True
+    ) -> Callable[[], None]:
         check_name(name)
         if not callable(listener):
             raise TypeError(f"A listener is a callable, not {type(listener).__name__}")
-        subscription = _Subscription(name, listener)
+        subscription = _Subscription(name, listener, in_context and name in _ABOUT_TASKS)
 
         def unsubscribe() -> None:
             subscription.active = False
@@ -93,8 +104,17 @@ class Bus:
                     self.wanted[name] = matching
                 else:
                     self.wanted.pop(name, None)
+            listeners_need_it = any(s.in_context for s in self._subscriptions)
+            self.needs_context = listeners_need_it or self._hooks_need_context
 
-    def publish(self, kind: type[events.Event], fields: dict[str, Any], loop: Loop) -> None:
+    def keep_context_for_hooks(self, needed: bool) -> None:
+        self._hooks_need_context = needed
+        self._index()
+
+    def publish(
+        self, kind: type[events.Event], fields: dict[str, Any], loop: Loop, call: Call | None = None
+    ) -> None:
+        """`call` is the task that the event is about."""
         if not (subscriptions := self.wanted.get(kind.name)):
             return
         fields["pool"] = self._pool
@@ -105,9 +125,13 @@ class Bus:
         for subscription in subscriptions:
             if subscription.active:
                 try:
-                    result = subscription.listener(event)
+                    if subscription.in_context and call is not None:
+                        context = call.copy_caller_context()
+                        result = context.run(subscription.listener, event)
+                    else:
+                        context, result = None, subscription.listener(event)
                     if result is not None and inspect.isawaitable(result):
-                        self._defer(subscription, result, loop)
+                        self._defer(subscription, result, context, loop)
                 except KeyboardInterrupt:
                     raise
                 except BaseException:
@@ -126,13 +150,19 @@ class Bus:
             what = "hook" if subscription is self._hooks else f"{subscription.name!r} listener"
             _log.exception("A %s of pool %r raised (failure %d)", what, self._pool, count)
 
-    def _defer(self, subscription: _Subscription, work: Awaitable[object], loop: Loop) -> None:
+    def _defer(
+        self,
+        subscription: _Subscription,
+        work: Awaitable[object],
+        context: Context | None,
+        loop: Loop,
+    ) -> None:
         # A listener that has had no turn yet is not slow, however large the burst.
         if subscription.busy and len(subscription.backlog) >= MAX_BACKLOG:
             self.dropped += 1
             _discard(work)
             return
-        subscription.backlog.append(work)
+        subscription.backlog.append((work, context))
         if subscription not in self._draining:
 
             def drained() -> None:
@@ -149,8 +179,12 @@ class Bus:
         _current_listener.set(subscription)
         subscription.busy = True
         while subscription.backlog:
+            work, context = subscription.backlog.popleft()
             try:
-                await subscription.backlog.popleft()
+                if context is not None:
+                    context.run(_current_listener.set, subscription)
+                    work = await_in(context, work)
+                await work
             except BaseException as error:
                 if _ends_this_task(error):
                     raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,16 @@ from ..events import ErrorInfo
 
 if TYPE_CHECKING:
     from .._loops.loop import Waiter
+    from .._pickling.exceptions import Report
     from .._transport.codec import Payload, ReceivedPayload
 
 next_id = itertools.count(1).__next__
+
+
+def error_info(report: Report) -> ErrorInfo:
+    return ErrorInfo(
+        report.type_name, report.message, report.stack, qualified_name=report.qualified_name
+    )
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
@@ -26,6 +34,7 @@ class Call(Task):
     fn: Any = None
     args: Any = None
     context: dict[str, object] | None = None  # For its worker: its labels, and what hooks send.
+    caller_context: Context | None = None  # Only if a listener or hook could use it.
     globals: Any = None  # Those of the script, as they were at submission.
     needs: Any = None  # What its worker must have of the script. Set when it is packed.
     packed: bytes | Payload | None = None
@@ -39,6 +48,10 @@ class Call(Task):
     def may_start(self) -> bool:
         """Asked once, before the task is packed."""
         return True
+
+    def copy_caller_context(self) -> Context:
+        """Empty if none was kept, since the current context may be that of another caller."""
+        return Context() if self.caller_context is None else self.caller_context.copy()
 
     def is_awaited(self) -> bool:
         return self.waiter is not None and not self.waiter.done()

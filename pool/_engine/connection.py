@@ -25,8 +25,7 @@ from .._transport.codec import INLINE_LIMIT, LARGE, Payload, ReceivedPayload, du
 from .._transport.endpoint import Endpoint
 from .._transport.segments import Segment
 from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
-from ..events import ErrorInfo
-from .call import Call
+from .call import Call, error_info
 from .exit_report import ExitReport
 from .packing import Copies
 from .transfers import Transfers
@@ -47,7 +46,7 @@ class Owner(Protocol):
     def worker_ready(self, connection: Connection, names: list[str], pinned: set[Any]) -> None: ...
     def worker_exited(self, connection: Connection, death: Death) -> None: ...
     def worker_imported(self, connection: Connection, module: str, seconds: float) -> None: ...
-    def record(self, task: str | None, task_id: int, body: bytes) -> None: ...
+    def record(self, call: Call | None, task_id: int, body: bytes) -> None: ...
     def stacks_received(self, request: int, slot: Slot, body: bytes) -> None: ...
     def samples_received(self, slot: Slot, sent_at: float, body: bytes) -> None: ...
 
@@ -316,7 +315,7 @@ class Connection:
                 report: Report = loads(body)
                 error = report.rebuild()
                 if duration <= call.timeout:
-                    call.error = ErrorInfo(report.type_name, report.message, report.stack)
+                    call.error = error_info(report)
             self._scheduler.done(slot, call, "error", error, ended, duration, now)
         elif kind == wire.STATUS:
             if task := tasks.get(task_id):
@@ -326,8 +325,7 @@ class Connection:
             if task := tasks.get(task_id):
                 self._scheduler.progress(slot, task, *loads(body))
         elif kind == wire.RECORD:
-            task = tasks.get(task_id)
-            owner.record(task.name if task else None, task_id, body)
+            owner.record(tasks.get(task_id), task_id, body)
         elif kind == wire.STACKS:
             owner.stacks_received(task_id, slot, body)
         elif kind == wire.SAMPLES:

@@ -11,7 +11,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from .. import events
 from .._loops import cancel_scopes
@@ -270,7 +270,7 @@ class Driver:
             while items:
                 item = items.popleft()
                 if type(item) is tuple:
-                    bus.publish(item[0], item[1], loop)
+                    bus.publish(item[0], item[1], loop, cast("Call | None", item[2]))
                     continue
                 call: Call = item  # type: ignore[assignment]
                 try:
@@ -291,9 +291,11 @@ class Driver:
                         }
                         if call.group_size:
                             fields["batch_size"] = call.group_size
-                        bus.publish(events.TaskFinished, fields, loop)
+                        bus.publish(events.TaskFinished, fields, loop, call)
                 finally:
                     call.fn = call.args = call.packed = call.globals = call.needs = None
+                    if call.slot is None:  # Or it is still running, and may yet log or crash.
+                        call.caller_context = None
                     call.delivered = True
                     call.deliver()
             if observer := self._core.observer:

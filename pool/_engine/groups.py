@@ -12,8 +12,8 @@ from .._scripts.frozen import Frozen
 from .._transport import wire
 from .._transport.codec import dumps
 from .._transport.separate import Unloadable
-from ..events import ErrorInfo, Outcome
-from .call import Call, next_id
+from ..events import Outcome
+from .call import Call, error_info, next_id
 from .core import Core
 from .packing import Packing
 
@@ -36,7 +36,7 @@ class Grouper:
 
 
 class GroupCall(Call, Group):
-    """It runs in the directory and trace of its first item, with the labels that all share."""
+    """It has the directory, trace and context of its first item, and the labels that all share."""
 
     members: list[Call]
 
@@ -61,7 +61,7 @@ class GroupCall(Call, Group):
             return error
         if not self.members:
             self.labels, self.context, self.globals = item.labels, item.context, item.globals
-            self.directory = item.directory
+            self.directory, self.caller_context = item.directory, item.caller_context
         elif self.labels and item.labels != self.labels:
             self.labels = Labels(
                 pair for pair in self.labels.items() if pair in item.labels.items()
@@ -81,7 +81,7 @@ class GroupCall(Call, Group):
                 item.error = self.error
                 ends.append((item, outcome, _copy(value)))
             elif report := value[1].get(at):
-                item.error = ErrorInfo(report.type_name, report.message, report.stack)
+                item.error = error_info(report)
                 ends.append((item, "error", report.rebuild()))
             elif type(result := value[0][at]) is Unloadable:
                 error = SerializationError.about("result", "unpickled", result.error)

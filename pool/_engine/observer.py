@@ -7,6 +7,7 @@ from typing import Any
 from .._transport.codec import dumps
 from ..hooks import Hook
 from .bus import Bus
+from .call import Call
 
 
 class Observer:
@@ -32,6 +33,9 @@ class Observer:
             # These run for each task, so hooks that do not override them are left out.
             self._on_submit = [h for h in hooks if type(h).submitted is not Hook.submitted]
             self._on_flush = [h for h in hooks if type(h).flush is not Hook.flush]
+            self._bus.keep_context_for_hooks(
+                any(h.needs_caller_context and type(h).received is not Hook.received for h in hooks)
+            )
 
     def guard(self, work: Callable[..., object], *args: Any) -> None:
         try:
@@ -75,7 +79,11 @@ class Observer:
                 self._bus.observer_failed()
         return self._pickled or None
 
-    def receive(self, task: str | None, task_id: int, message: Any) -> None:
+    def receive(self, call: Call | None, task_id: int, message: Any) -> None:
         module, record = message
-        if hook := self._by_module.get(module):
-            hook.received(task, task_id or None, record)
+        if (hook := self._by_module.get(module)) is None:
+            return
+        if call is not None and hook.needs_caller_context:
+            call.copy_caller_context().run(hook.received, call.name, task_id, record)
+        else:
+            hook.received(call.name if call else None, task_id or None, record)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import copy_context
 
 from .._labels import CONTEXT_KEY, current_labels
 from .._scheduling.records import Totals
@@ -31,6 +32,8 @@ class Parts:
     def identify(self, call: Call) -> None:
         """Give the call its id, and note its caller's labels and context."""
         call.id = next_id()
+        if self.bus.needs_context:
+            call.caller_context = copy_context()
         if self.observer is not None:
             try:
                 call.context = self.observer.context(call.name, call.id)

@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from .._arguments import finite_seconds
 from .._profile import Profile
 from .._stats import PoolStats, TaskStats
 from .._timing import NEVER
 from ..hooks import Hook
+from .call import Call
 from .core import Core
 from .observer import Observer
 from .task_list import list_tasks, unfinished
@@ -42,6 +43,7 @@ class View:
         self.name, self._core = core.name, core
         self._observer = core.observer = core.observer or Observer(core.bus)
         self._unsubscribes: list[Callable[[], None]] = []
+        self._in_context = hook.needs_caller_context
         module = hook.worker_module
         if any(h is hook or (module and h.worker_module == module) for h in self._observer.hooks):
             raise ValueError(f"Pool {self.name!r} already has this hook, or its worker_module")
@@ -68,7 +70,7 @@ class View:
         return full_stats(self._core)
 
     def on(self, name: str, listener: Callable[[Any], object]) -> None:
-        self._unsubscribes.append(self._core.bus.subscribe(name, listener))
+        self._unsubscribes.append(self._core.bus.subscribe(name, listener, self._in_context))
 
     def queued(self) -> int:
         driver = self._core.driver
@@ -85,17 +87,20 @@ class View:
 
     def request_stack(self, task_id: int, callback: Callable[[str | None], object]) -> None:
         driver = self._core.driver
-        if driver is None or task_id not in unfinished(driver):
+        call = cast("Call | None", driver and unfinished(driver).get(task_id))
+        if driver is None or call is None:
             callback(None)
             return
         if not driver.loop.is_current():
             driver.loop.call_from_thread(lambda: self.request_stack(task_id, callback))
             return
 
+        context = call.copy_caller_context()
+
         async def ask() -> None:
             running_it = [c for c in driver.connections.values() if task_id in c.slot.tasks]
             stacks = next(iter((await driver.stacks.by_task(running_it)).values()), {})
-            self._observer.guard(callback, stacks.get(task_id))
+            self._observer.guard(context.run, callback, stacks.get(task_id))
 
         driver.loop.spawn(ask)
 

@@ -164,9 +164,9 @@ class Workers:
         self.changed()
         self.settle()
 
-    def record(self, task: str | None, task_id: int, body: bytes) -> None:
+    def record(self, call: Call | None, task_id: int, body: bytes) -> None:
         if observer := self._core.observer:
-            self._core.tell_observer(lambda: observer.receive(task, task_id, loads(body)))
+            self._core.tell_observer(lambda: observer.receive(call, task_id, loads(body)))
 
     def stacks_received(self, request: int, slot: Slot, body: bytes) -> None:
         self.stacks.answered(request, slot, loads(body))

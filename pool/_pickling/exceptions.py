@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType, MemberDescriptorType, TracebackType
 from typing import Any, NamedTuple
 
-from .._errors import PoolError, RemoteError, safe_str
+from .._errors import PoolError, RemoteError, qualified_name, safe_str
 from .reducers import Reducers
 
 MAX_STACK = 32_000
@@ -37,6 +37,7 @@ class Report(NamedTuple):
     stack: str
     frames: Frames
     pickles: list[bytes]
+    qualified_name: str
 
     def rebuild(self) -> BaseException:
         for data in self.pickles:
@@ -68,8 +69,28 @@ def report_error(error: BaseException, reducers: Reducers, *, from_task: bool = 
                 (pickler := _Pickler(reducers, chains)).dump(error)
                 pickles.append(pickler.file.getvalue())
     return Report(
-        type(error).__name__, safe_str(error), format_error(error), _path_of(error).frames, pickles
+        type(error).__name__,
+        safe_str(error),
+        format_error(error),
+        _path_of(error).frames,
+        pickles,
+        qualified_name(type(error)),
     )
+
+
+class _Portable:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def __reduce__(self) -> Any:
+        return Report.rebuild, (self._report,)
+
+
+def portable(error: BaseException, reducers: Reducers, max_size: int) -> object:
+    """A value that unpickles as the exception, or as a `RemoteError` that stands for it."""
+    report = report_error(error, reducers, from_task=False)
+    pickles = [data for data in report.pickles if len(data) <= max_size]
+    return _Portable(report._replace(pickles=pickles))
 
 
 def _leads_to_others(error: BaseException) -> bool:

@@ -120,6 +120,7 @@ class Dispatcher:
         if first and "task:started" in outbox.wanted:
             outbox.emit(
                 events.TaskStarted,
+                task,
                 task=task.name,
                 task_id=task.id,
                 labels=task.labels,
@@ -163,6 +164,7 @@ class Dispatcher:
         self._leave_queue(task)
         self._outbox.emit(
             events.WorkerRejected,
+            task,
             task=task.name,
             task_id=task.id,
             labels=task.labels,

@@ -268,6 +268,7 @@ class Fleet:
         delay = (0.0 if tasks or excused else self.rules.backoff(slot.crashes)) if respawn else None
         self.outbox.emit(
             events.WorkerCrash,
+            tasks[0] if tasks else None,
             worker=slot.index,
             pid=pid,
             cause=death.cause,

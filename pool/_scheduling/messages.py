@@ -14,6 +14,7 @@ from .._errors import (
     TaskAbortedError,
     TaskTimeoutError,
     WorkerCrashError,
+    qualified_name,
     safe_str,
 )
 from ..events import ErrorInfo
@@ -160,9 +161,11 @@ def unexpected_keywords(method: str, keywords: Iterable[str]) -> TypeError:
 
 def describe(error: BaseException) -> ErrorInfo:
     """One of the pool's own errors, as plain data."""
-    name, message = type(error).__name__, safe_str(error)
+    reason: str | None = None
+    signal = None
     if isinstance(error, WorkerCrashError):
-        return ErrorInfo(name, message, error.stack, error.cause, error.signal)
-    if isinstance(error, RejectedError):
-        return ErrorInfo(name, message, reason=error.reason)
-    return ErrorInfo(name, message, getattr(error, "stack", None))
+        reason, signal = error.cause, error.signal
+    elif isinstance(error, RejectedError):
+        reason = error.reason
+    kind, stack = type(error), getattr(error, "stack", None)
+    return ErrorInfo(kind.__name__, safe_str(error), stack, reason, signal, qualified_name(kind))

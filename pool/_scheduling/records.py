@@ -198,20 +198,20 @@ class Outbox:
     """What the scheduler has for the driver: events and ended tasks, and when to call `tick`."""
 
     def __init__(self, wanted: Container[str]) -> None:
-        self.items: deque[Task | tuple[type[Event], dict[str, Any]]] = deque()
+        self.items: deque[Task | tuple[type[Event], dict[str, Any], Task | None]] = deque()
         self.wanted = wanted  # Per-task events are made only if their name is in here.
         self.wake_at = NEVER
 
-    def emit(self, kind: type[Event], /, **fields: Any) -> None:
-        self.items.append((kind, fields))
+    def emit(self, kind: type[Event], about: Task | None = None, /, **fields: Any) -> None:
+        self.items.append((kind, fields, about))
 
-    def emit_latest(self, kind: type[Event], /, **fields: Any) -> None:
+    def emit_latest(self, kind: type[Event], about: Task, /, **fields: Any) -> None:
         """As `emit`, but replace the task's event of this kind that has not been published yet."""
         for item in self.items:
-            if type(item) is tuple and item[0] is kind and item[1]["task_id"] == fields["task_id"]:
+            if type(item) is tuple and item[0] is kind and item[2] is about:
                 item[1].update(fields)
                 return
-        self.emit(kind, **fields)
+        self.emit(kind, about, **fields)
 
     def wake(self, at: float) -> None:
         if at < self.wake_at:

@@ -72,7 +72,7 @@ class Scheduler:
             return
         if "task:queued" in self._outbox.wanted:
             self._outbox.emit(
-                events.TaskQueued, task=task.name, task_id=task.id, labels=task.labels
+                events.TaskQueued, task, task=task.name, task_id=task.id, labels=task.labels
             )
         if task.priority > self._ahead.lowest_priority or (
             self._fair and self._ahead.slots and self._fair.is_owed_an_earlier_turn(task)
@@ -90,7 +90,9 @@ class Scheduler:
         """Make this the next task of one of `pinned.live_workers()`."""
         task.submitted = now
         self.unfinished[task.id] = task
-        self._outbox.emit(events.TaskQueued, task=task.name, task_id=task.id, labels=task.labels)
+        self._outbox.emit(
+            events.TaskQueued, task, task=task.name, task_id=task.id, labels=task.labels
+        )
         self.queue.add(task)
         self.pinned.add(slot, task)
         if slot in self._ahead.slots:
@@ -203,6 +205,7 @@ class Scheduler:
             task.progress = done, total
             self._outbox.emit_latest(
                 events.TaskProgress,
+                task,
                 task=task.name,
                 task_id=task.id,
                 labels=task.labels,
@@ -311,6 +314,7 @@ class Scheduler:
         task.timed_out = True
         self._outbox.emit(
             events.WorkerTimeout,
+            named,
             worker=slot.index,
             pid=slot.pid,
             task=task.name,

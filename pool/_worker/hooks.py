@@ -12,7 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .._pickling.reducers import Reducers
     from .control import Control
+
+_MAX_ERROR_SIZE = 256_000  # Pickled. An exception may hold all of the input that it is about.
 
 
 class View:
@@ -20,13 +23,18 @@ class View:
 
     after_import = staticmethod(after_import)
 
-    def __init__(self, module: str, control: Control) -> None:
-        self._module, self._control = module, control
+    def __init__(self, module: str, control: Control, reducers: Reducers) -> None:
+        self._module, self._control, self._reducers = module, control, reducers
 
     def send(self, record: object) -> None:
         if process.is_worker:  # A process that a task forks must not write to the pool.
             task, body = current_task(), dumps((self._module, record), 5)
             self._control.send_off_clock(wire.RECORD, task.id if task else 0, body)
+
+    def portable(self, error: BaseException) -> object:
+        from .._pickling.exceptions import portable
+
+        return portable(error, self._reducers, _MAX_ERROR_SIZE)
 
     def task_data(self) -> dict[str, Any] | None:
         task = current_task()
@@ -38,8 +46,8 @@ class View:
 
 
 class WorkerHooks:
-    def __init__(self, control: Control) -> None:
-        self._control = control
+    def __init__(self, control: Control, reducers: Reducers) -> None:
+        self._control, self._reducers = control, reducers
         self._modules: dict[str, Any] = {}
         self._clean_ups: list[Any] = []
 
@@ -47,7 +55,9 @@ class WorkerHooks:
         for name, pickled in settings.items():
             if pickled or name in self._modules:
                 module = self._modules[name] = import_module(name, False)
-                module.configure(pickled and loads(pickled), View(name, self._control))
+                module.configure(
+                    pickled and loads(pickled), View(name, self._control, self._reducers)
+                )
         self._clean_ups = [m.clean_up for m in self._modules.values() if hasattr(m, "clean_up")]
 
     def scope(self, contexts: dict[str, object]) -> Any:

@@ -77,7 +77,8 @@ class Worker:
         if settings:
             from .hooks import WorkerHooks
 
-            self._runner.hooks = self._runner.hooks or WorkerHooks(self._control)
+            reducers = self._loader.packer.by_value
+            self._runner.hooks = self._runner.hooks or WorkerHooks(self._control, reducers)
             self._runner.hooks.configure(settings)
 
     def serve(self, frames: Iterator[wire.Frame]) -> None:

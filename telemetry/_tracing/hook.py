@@ -15,6 +15,7 @@ UNKNOWN = "unknown task"
 
 class Tracing(Hook):
     worker_module = __package__
+    needs_caller_context = False
 
     def __init__(self, provider: TracerProvider | None, shared: Shared) -> None:
         self.provider = provider
@@ -89,13 +90,13 @@ class Tracing(Hook):
             if event.node:
                 attributes["glasspool.worker.node"] = event.node
         if error := event.error:
-            attributes["error.type"] = error.type_name
+            attributes["error.type"] = error.qualified_name
             if error.reason:
                 kind = "reject.reason" if event.outcome == "rejected" else "crash.cause"
                 attributes[f"glasspool.{kind}"] = error.reason
             if error.signal:
                 attributes["glasspool.crash.signal"] = error.signal
-            details = {"exception.type": error.type_name, "exception.message": error.message}
+            details = {"exception.type": error.qualified_name, "exception.message": error.message}
             if error.stack:
                 details["exception.stacktrace"] = error.stack
             span.add_event("exception", details)

@@ -69,8 +69,8 @@ async def test_a_failed_tasks_span_has_the_workers_stack(make_either, provider, 
     error, timeout, crash = spans()
     for span, outcome, kind, where in (
         (error, "error", "KeyError", "raise kind(*args)"),
-        (timeout, "timeout", "TaskTimeoutError", "in poll_cancel"),
-        (crash, "crash", "WorkerCrashError", "in segfault"),
+        (timeout, "timeout", "glasspool.TaskTimeoutError", "in poll_cancel"),
+        (crash, "crash", "glasspool.WorkerCrashError", "in segfault"),
     ):
         assert span.attributes["glasspool.task.outcome"] == outcome
         assert span.attributes["error.type"] == kind
@@ -86,7 +86,7 @@ async def test_refused_and_cancelled_tasks_have_spans(trace_pool, spans, tmp_pat
             await pool.run(tasks.add, 1, 2)
         await held.cancel()
     refused, cancelled = spans()
-    assert exception_of(refused)["exception.type"] == "QueueFullError"
+    assert exception_of(refused)["exception.type"] == "glasspool.QueueFullError"
     assert refused.attributes["glasspool.reject.reason"] == "queue-depth"
     assert "glasspool.worker.pid" not in refused.attributes
     assert cancelled.attributes["glasspool.task.outcome"] == "cancelled"
