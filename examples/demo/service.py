@@ -9,13 +9,13 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from starlette.requests import ClientDisconnect
 
 from glasspool import Pool
 from glasspool.asgi import PoolMiddleware, get_pool
 from glasspool.telemetry import instrument, live_app, metrics_app
 
 from .tasks import BadPicture
+from .uploads import read_upload, upload_schema
 
 MAX_PICTURE_BYTES = 20 * 2**20
 MAX_PASSWORD_BYTES = 1024
@@ -43,34 +43,24 @@ app.add_middleware(PoolMiddleware, pool=pool)
 Workers = Annotated[Pool, Depends(get_pool)]
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise HTTPException(413, f"The body is larger than {limit:,} bytes.")
-    except ClientDisconnect:
-        raise HTTPException(400, "The upload was cut off.") from None
-    if not body:
-        raise HTTPException(400, "The body is empty.")
-    return bytes(body)
+class PngResponse(Response):
+    media_type = "image/png"
 
 
-@app.post("/thumbnail")
+@app.post("/thumbnail", response_class=PngResponse, openapi_extra=upload_schema("picture"))
 async def thumbnail(
     request: Request, pool: Workers, size: Annotated[int, Query(ge=1, le=1024)] = 256
 ) -> Response:
-    picture = await read_body(request, MAX_PICTURE_BYTES)
+    picture = await read_upload(request, MAX_PICTURE_BYTES)
     try:
-        return Response(await pool.run("thumbnail", picture, size), media_type="image/png")
+        return PngResponse(await pool.run("thumbnail", picture, size))
     except BadPicture as error:
         raise HTTPException(error.status, str(error)) from None
 
 
-@app.post("/hash")
+@app.post("/hash", openapi_extra=upload_schema("password"))
 async def hash_password(request: Request, pool: Workers) -> dict[str, str]:
-    password = await read_body(request, MAX_PASSWORD_BYTES)
+    password = await read_upload(request, MAX_PASSWORD_BYTES)
     return {"hash": await pool.run("hash_password", password, timeout=20)}
 
 

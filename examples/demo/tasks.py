@@ -32,7 +32,10 @@ class BadPicture(Exception):
 def thumbnail(data: bytes, size: int) -> bytes:
     """A PNG that fits in a square of `size` pixels."""
     picture = _to_rgb(_decode(data, size))
-    picture.thumbnail((size, size))
+    scale = min(size / max(picture.size), 1)
+    # Pillow's own `thumbnail` can round a short side down to nothing.
+    width, height = (max(round(side * scale), 1) for side in picture.size)
+    picture = picture.resize((width, height), reducing_gap=2)
     picture.save(output := io.BytesIO(), "PNG")
     return output.getvalue()
 

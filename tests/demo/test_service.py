@@ -93,6 +93,37 @@ def test_a_colour_profile_is_kept_only_where_it_still_applies(demo):
         assert small.info.get("icc_profile") == kept
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "expected"),
+    [((1920, 4), 256, (256, 1)), ((4, 1920), 256, (1, 256)), ((400, 200), 1, (1, 1))],
+)
+def test_a_short_side_keeps_one_pixel(demo, shape, size, expected):
+    response = demo.web.post(f"/thumbnail?size={size}", content=encode(Image.new("RGB", shape)))
+    assert Image.open(io.BytesIO(response.content)).size == expected
+
+
+def test_a_picture_can_come_in_a_form(demo):
+    response = demo.web.post("/thumbnail?size=100", files={"any name": encode(halves())})
+    assert Image.open(io.BytesIO(response.content)).size == (100, 50)
+
+
+def test_a_form_that_is_not_one_small_field_is_refused(demo):
+    two = demo.web.post("/thumbnail", files={"a": b"1", "b": b"2"})
+    assert (two.status_code, two.json()["detail"]) == (400, "The form must have one field, not 2.")
+    for kind in "multipart/form-data", "multipart/form-data; boundary=x":
+        broken = demo.web.post("/thumbnail", content=b"hello", headers={"content-type": kind})
+        assert broken.status_code == 400
+    assert demo.web.post("/hash", files={"password": bytes(1025)}).status_code == 413
+
+
+def test_the_schema_describes_the_uploads(demo):
+    paths = demo.web.get("/openapi.json").json()["paths"]
+    for path in "/thumbnail", "/hash":
+        kinds = paths[path]["post"]["requestBody"]["content"]
+        assert list(kinds) == ["application/octet-stream", "multipart/form-data"]
+    assert list(paths["/thumbnail"]["post"]["responses"]["200"]["content"]) == ["image/png"]
+
+
 def test_a_small_picture_is_not_enlarged(demo):
     assert thumbnail(demo, encode(Image.new("1", (3, 1)))).size == (3, 1)
 
@@ -145,9 +176,11 @@ def test_an_empty_body_a_bad_size_and_a_long_password_are_refused(demo):
     assert refusal(demo, bytes(1025), "/hash")[0] == 413
 
 
-def test_a_hash_can_be_verified(demo):
+@pytest.mark.parametrize("in_form", [False, True], ids=["body", "form"])
+def test_a_hash_can_be_verified(demo, in_form):
     password = "pässword".encode()
-    name, n, r, p, salt, key = demo.web.post("/hash", content=password).json()["hash"].split("$")
+    upload = {"files": {"password": (None, password)}} if in_form else {"content": password}
+    name, n, r, p, salt, key = demo.web.post("/hash", **upload).json()["hash"].split("$")
     costs = {"n": int(n), "r": int(r), "p": int(p), "maxmem": 2**26, "dklen": 32}
     assert (name, key) == (
         "scrypt",
