@@ -42,7 +42,10 @@ def _page() -> _Response:
 
     def inline(match: re.Match[str]) -> str:
         tag = "script" if match[1] else "style"
-        text = (folder / (match[1] or match[2])).read_text("utf-8")
+        name = match[1] or match[2]
+        # Saved profiles use the same script, so it is in the pool's own package.
+        home = resources.files("glasspool") if name == "flame_graph.js" else folder
+        text = (home / name).read_text("utf-8")
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
         hashes[tag] += f" 'sha256-{digest}'"
         return f"<{tag}>{text}</{tag}>"

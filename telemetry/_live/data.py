@@ -15,6 +15,7 @@ def page_data(histories: Sequence[History], query: Mapping[str, str]) -> dict[st
         since: The `now` of an earlier answer. Only what has changed since then is sent.
         history: The `history` of that answer. If it is another pool's, everything is sent.
         stacks: If present, workers are asked for their tasks' stacks, for a later answer.
+        profile: If present, a profile is started, unless the last one is too recent.
     """
     try:
         since, index = float(query.get("since", 0)), int(query.get("pool", 0))
@@ -26,6 +27,8 @@ def page_data(histories: Sequence[History], query: Mapping[str, str]) -> dict[st
         since = 0
     if "stacks" in query:
         history.stacks.refresh()
+    if "profile" in query:
+        history.profiles.start()
     return {
         "pid": os.getpid(),
         "pools": [each.summary() for each in histories],

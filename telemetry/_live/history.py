@@ -14,6 +14,7 @@ from ...hooks import Hook, PoolView
 from .._shared import MAX_TASK_NAMES, OTHER
 from .incidents import Incidents, clip, crash_cause
 from .lanes import Lane, short_labels
+from .profiles import Profiles
 from .stacks import Stacks
 from .timings import Tally, Timings
 
@@ -63,6 +64,7 @@ class History(Hook):
     def attached(self, pool: PoolView) -> None:
         self._pool, stats = pool, pool.stats()
         self.stacks = Stacks(pool, self._clock)
+        self.profiles = Profiles(pool, self._clock)
         self._rows = min(stats.concurrency, MAX_ROWS)
         # More lanes get coarser bars, so that a first visit costs the server about the same.
         grain = max(0.05, stats.size * self._rows / 100)
@@ -187,6 +189,7 @@ class History(Hook):
             running = [_listed(task, now - task.running_for) for task in worker.tasks]
             lane = lanes[worker.index]
             lane.update(pid=worker.pid, state=worker.state, running=lane["running"] + running)
+        waiting = self._waiting(stats, MAX_WAITING)
         return report | {
             "now": now,
             "unix": time.time(),
@@ -195,8 +198,7 @@ class History(Hook):
             "capacity": stats.max_queue,
             "rows": self._rows,
             "lanes": lanes,
-            "waiting": [
-                _listed(task, now - task.age) for task in self._waiting(stats, MAX_WAITING)
-            ],
+            "waiting": [_listed(task, now - task.age) for task in waiting],
+            "profile": self.profiles.report(since),
             "stacks": self.stacks.report(since),
         }

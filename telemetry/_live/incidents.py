@@ -68,7 +68,7 @@ class _Recent:
 
 
 class Incidents:
-    """Each kind is kept apart, so that many errors never push out a crash or a burst of refusals."""
+    """Each kind is kept apart, so that many errors never push out a crash or a refusal."""
 
     def __init__(self) -> None:
         self._of_workers = _Recent()
@@ -113,10 +113,8 @@ class Incidents:
         place = title, _raised_at(error.stack)
         cause: tuple[object, str | None] = place, _NUMBER.sub("0", error.message[:MAX_TEXT])
         if not errors.ongoing(cause, now):
-            messages = [
-                key for key in errors.by_cause if key[0] == place and errors.ongoing(key, now)
-            ]
-            if len(messages) >= MAX_MESSAGES:
+            from_here = [key for key in errors.by_cause if key[0] == place]
+            if sum(1 for key in from_here if errors.ongoing(key, now)) >= MAX_MESSAGES:
                 cause, title = (place, None), f"{title}, with various messages"
         if not errors.repeat(cause, now, error.message):
             errors.add(cause, self._new(now, "error", title, error.message, error.stack, [labels]))

@@ -5,8 +5,11 @@ import pickle
 
 import anyio
 import pytest
+from live.script import Script
 
-from glasspool import Pool, QueueFullError, TaskTimeoutError, WorkerCrashError, events, labels
+from glasspool import QueueFullError, TaskTimeoutError, WorkerCrashError, events, labels
+from glasspool.telemetry._live import profiles
+from glasspool.telemetry._live.data import page_data
 from glasspool.telemetry._live.history import SPAN, History
 from support import tasks
 from support.calls import calls_to
@@ -74,48 +77,6 @@ async def test_a_pool_whose_workers_cannot_start_is_down(make_pool):
     assert dead["kind"] == "dead"
 
 
-class Script:
-    """Publishes events on the bus of a pool that never starts."""
-
-    def __init__(self, size=1):
-        self.now = 1000.0
-        self.pool = Pool(size=size)
-        self.history = history_of(self.pool, lambda: self.now)
-
-    def publish(self, kind, **fields):
-        self.pool._core.bus.publish(kind, fields, None)
-        assert self.pool._core.bus.errors == 0
-
-    def run(self, duration, task="work", *, error=None, worker=0, wait=0.0, known=True):
-        self.now += duration
-        self.publish(
-            events.TaskFinished,
-            task=task,
-            task_id=1,
-            outcome="error" if error else "ok",
-            wait=wait,
-            duration=duration,
-            worker=worker,
-            error=error,
-            known=known,
-        )
-
-    def crash(self, stack):
-        self.publish(
-            events.WorkerCrash,
-            worker=0,
-            pid=1,
-            cause="signal",
-            signal="SIGSEGV",
-            stack=stack,
-            tasks=("work",),
-            will_respawn=True,
-        )
-
-    def report(self, since=0):
-        return self.history.report(since)
-
-
 def test_tiny_tasks_share_bars_and_are_all_counted():
     script = Script()
     for _ in range(50_000):
@@ -170,7 +131,7 @@ def test_memory_stops_growing_whatever_the_names_and_errors():
             error = events.ErrorInfo(f"Error{n}", "m" * 5000, "s" * 20_000)
             script.run(0.2, f"task{n}", error=error)
             script.crash("s" * 20_000)
-        apart = ("_pool", "_clock", "_lock", "stacks")
+        apart = ("_pool", "_clock", "_lock", "stacks", "profiles")
         return len(pickle.dumps({k: v for k, v in vars(script.history).items() if k not in apart}))
 
     first, second = size_after_ten_minutes(), size_after_ten_minutes()
@@ -193,6 +154,88 @@ def test_repeated_errors_are_one_incident_and_no_flood_hides_a_crash():
         script.run(0.001, error=events.ErrorInfo("ValueError", ""))
     incidents = {each["title"]: each["count"] for each in script.report()["incidents"]}
     assert (incidents["SIGSEGV in work"], incidents["ValueError in work"]) == (1, 7)
+
+
+def causes(script):
+    incidents = script.report()["incidents"]
+    return sorted((each["id"], each["detail"], each["count"]) for each in incidents)
+
+
+def test_an_error_that_comes_back_leaves_the_earlier_incident():
+    script = Script()
+    script.fail("no user 1")
+    script.fail("no user 22")
+    script.now += 60
+    script.fail("no user 3")
+    assert causes(script) == [(1, "no user 1", 2), (2, "no user 3", 1)]
+    assert script.report()["incidents"][0]["latest"] == "no user 22"
+
+
+def test_another_line_or_message_is_another_cause():
+    script = Script()
+    for message, line in ("bad", 1), ("bad", 2), ("worse", 1), ("bad", 1):
+        script.fail(message, line)
+    assert causes(script) == [(1, "bad", 2), (2, "bad", 1), (3, "worse", 1)]
+
+
+def test_endless_messages_from_one_line_push_out_no_other_error():
+    script = Script()
+    script.fail("rare", line=2)
+    for letters in itertools.product("abcdefghij", repeat=2):
+        script.fail("".join(letters))
+    assert [count for *_, count in causes(script)] == [1, 1, 1, 1, 1, 1, 95]
+
+
+def test_totals_of_refusals_outlast_their_incidents():
+    script = Script()
+    for _ in range(50):
+        script.refuse("queue-wait", after=10)
+    report = script.report()
+    assert (len(report["incidents"]), report["forgotten"]) == (40, 10)
+    assert report["refused"] == {"queue-wait": 50}
+
+
+@pytest.mark.anyio
+async def test_a_long_wait_is_a_stall_only_if_no_task_ends(make_pool, tmp_path, monkeypatch):
+    monkeypatch.setattr("glasspool.telemetry._live.history.LONG_WAIT", 1e-9)
+    pool, clock = make_pool(), [0.0]
+    history = history_of(pool, lambda: clock[0])
+    recorder, gate = Recorder(pool), tasks.Gate(tmp_path)
+    await pool.run(tasks.echo)
+    async with anyio.create_task_group() as group:
+        for _ in range(2):
+            group.start_soon(pool.run, tasks.hold, gate)
+        await recorder.wait("task:queued", 3)
+        seen = [history.summary()["health"]]
+        clock[0] += 1
+        seen.append(history.summary()["health"])
+        gate.open()
+    assert [*seen, history.summary()["health"]] == ["behind", "stalled", "healthy"]
+
+
+def test_viewers_cannot_keep_a_pool_profiling():
+    script, ends = Script(), set()
+    for _ in range(90):
+        ends.add(page_data([script.history], {"profile": "1"})["profile"]["news"]["at"])
+        script.now += 1
+    assert sorted(ends) == [1000, 1030, 1060]
+    assert script.report(script.now)["profile"]["news"] is None
+
+
+def test_a_long_profile_loses_its_rarest_stacks_but_no_time(monkeypatch):
+    monkeypatch.setattr(profiles, "MAX_TEXT", 12)
+    folded = "work;rare 1\nwork;hot loop 90\nwork;hot 95\nidle;wait 2\n"
+    expected = "work;hot 95\nwork;(rarer stacks) 91\nidle;(rarer stacks) 2\n"
+    assert profiles._shorten(folded) == expected
+
+
+def test_a_poll_that_names_another_history_gets_everything():
+    script = Script()
+    script.run(1.0)
+    query = {"since": str(script.now + 1)}
+    for history, bars in (script.history.id, 0), ("another", 1):
+        report = page_data([script.history], query | {"history": history})
+        assert len(report["lanes"][0]["bars"]) == bars
 
 
 def test_percentiles_are_close_and_forget_the_past():

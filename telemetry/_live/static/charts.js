@@ -5,23 +5,18 @@ class Chart {
   #plot;
   #model;
   #seconds = [];
+  #chosen = Infinity; // The second that the tooltip is about.
 
   /** `describe` gives the tooltip's lines for one second. */
   constructor(id, series, describe, top = (most) => most) {
     const box = $(id);
     const axis = { stroke: () => color("muted"), font: font(11), ticks: { show: false }, gap: 6 };
-    const hover = ({ cursor, over }) => {
-      const second = this.#seconds[cursor.idx];
-      if (!over.matches(":hover") || !second) return;
-      const { left, top } = over.getBoundingClientRect();
-      showTip(left + cursor.left, top + cursor.top, timeOfDay(this.#model.unix(second.at)), ...describe(second));
-    };
     const size = () => ({ width: box.clientWidth, height: box.clientHeight });
     const options = {
       ...size(),
       padding: [8, 0, 0, 0],
       legend: { show: false },
-      cursor: { y: false, points: { show: false }, drag: { x: false, y: false } },
+      cursor: { show: false },
       scales: {
         x: { time: false, range: (_, first, last) => [first - 0.5, last + 0.5] },
         y: { range: (_, __, most) => [0, Math.max(4, top(most ?? 0) * 1.1)] },
@@ -45,10 +40,21 @@ class Chart {
         },
       ],
       series: [{}, ...series.map((each) => ({ points: { show: false }, ...each }))],
-      hooks: { setCursor: [hover] },
     };
     this.#plot = new uPlot(options, [[], ...series.map(() => [])], box);
-    this.#plot.over.addEventListener("mouseleave", hideTip);
+    const { over } = this.#plot, marker = over.appendChild(el("div", { class: "marker" }));
+    const index = () => Math.max(0, Math.min(this.#seconds.length - 1, this.#chosen - this.#seconds[0]?.at));
+    explain(box, {
+      pick: (x) => (this.#chosen = this.#seconds[this.#plot.posToIdx(x - over.offsetLeft)]?.at ?? Infinity),
+      step: (across) => (this.#chosen = (this.#seconds[index()]?.at ?? Infinity) + across),
+      describe: () => {
+        const second = this.#seconds[index()];
+        if (!second) return;
+        const unix = this.#model.unix(second.at), x = this.#plot.valToPos(unix, "x");
+        marker.style.left = `${x}px`;
+        return [over.offsetLeft + x, over.offsetHeight / 2, timeOfDay(unix), ...describe(second)];
+      },
+    });
     new ResizeObserver(() => this.#plot.setSize(size())).observe(box);
   }
 
@@ -67,7 +73,10 @@ class Charts {
   #throughput = new Chart(
     "throughput",
     this.#stack.map(({ outcome }) => ({ width: 0, fill: () => color(outcome), paths: uPlot.paths.bars({ size: [0.78] }) })),
-    (second) => OUTCOMES.map((outcome) => second[outcome] && `${amount(second[outcome])} ${outcome}`),
+    (second) => {
+      const lines = OUTCOMES.filter((outcome) => second[outcome]).map((outcome) => `${amount(second[outcome])} ${word(outcome)}`);
+      return lines.length ? lines : ["No task ended"];
+    },
   );
 
   #queue = new Chart(
@@ -88,7 +97,7 @@ class Charts {
     this.#throughput.show(model, seconds, this.#stack.map(total));
     this.#queue.show(model, seconds, [(second) => second.peak, () => capacity]);
     const seen = OUTCOMES.filter((outcome) => seconds.some((second) => second[outcome]));
-    $("outcomes").replaceChildren(...seen.map((outcome) => el("li", { "data-kind": outcome }, outcome)));
+    showLegend($("outcomes"), seen.map((outcome) => [outcome, word(outcome)]));
     setText($("capacity"), capacity === null ? "no limit" : `capacity ${amount(capacity)}`);
   }
 }

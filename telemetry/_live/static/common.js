@@ -36,6 +36,27 @@ function duration(seconds) {
   return `${n < 9.95 && unit !== "µs" ? n.toFixed(1) : Math.round(n)} ${unit}`;
 }
 
+function bytes(count) {
+  const [scale, unit] = count < 2 ** 30 ? [2 ** 20, "MiB"] : [2 ** 30, "GiB"];
+  return `${amount(count / scale)} ${unit}`;
+}
+
+function progressText(progress) {
+  if (!progress) return "";
+  return `${amount(progress.done)}${progress.total === null ? "" : ` of ${amount(progress.total)}`} done`;
+}
+
+/** The page's word for an outcome. Events say "rejected" where errors and docs say "refused". */
+const word = (outcome) => (outcome === "rejected" ? "refused" : outcome);
+
+/** Entries are a colour's name, a label and a shape. */
+function showLegend(legend, entries) {
+  const key = JSON.stringify(entries);
+  if (legend.key === key) return;
+  legend.key = key;
+  legend.replaceChildren(...entries.map(([kind, label, shape = ""]) => el("li", { "data-kind": kind, class: shape }, label)));
+}
+
 const timeOfDay = (unix) => new Date(unix * 1000).toTimeString().slice(0, 8);
 const shortName = (task) => task.replace(/^.*\.(?=[^.]+$)/, "");
 
@@ -50,25 +71,3 @@ function color(name) {
 }
 
 const font = (size, weight = 400) => `${weight} ${size}px ${color("font")}`;
-
-const TASK_COLORS = 6;
-const taskKinds = new Map();
-
-function taskKind(task) {
-  if (task === null) return "mixed";
-  if (!taskKinds.has(task)) taskKinds.set(task, `task${taskKinds.size % TASK_COLORS}`);
-  return taskKinds.get(task);
-}
-
-function showTip(x, y, title, ...lines) {
-  const tip = $("tip");
-  tip.replaceChildren(el("b", {}, title), ...lines.filter(Boolean).map((line) => el("div", {}, line)));
-  tip.hidden = false;
-  const left = Math.min(x + 14, document.documentElement.clientWidth - tip.offsetWidth - 8);
-  const top = y + 18 + tip.offsetHeight < innerHeight ? y + 18 : y - tip.offsetHeight - 12;
-  tip.style.transform = `translate(${Math.max(left, 8)}px, ${top}px)`;
-}
-
-function hideTip() {
-  $("tip").hidden = true;
-}

@@ -2,15 +2,24 @@
 "use strict";
 
 const OUTCOMES = ["ok", "cancelled", "error", "timeout", "crash", "rejected"];
+const TASK_COLORS = 6;
 
 class Model {
   report = null;
   lanes = [];
   incidents = new Map();
+  stacks = new Map();
+  profile = null;
   #seconds = new Map();
+  #colors = new Map();
+  #unixOffset;
 
   absorb(report) {
     this.report = report;
+    this.#colors = new Map(report.colors.map((task, n) => [task, `task${n % TASK_COLORS}`]));
+    // Kept unless the server's clock is set, so that the times shown do not flicker.
+    const offset = report.unix - report.now;
+    if (!(Math.abs(offset - this.#unixOffset) < 1)) this.#unixOffset = offset;
     const oldest = report.now - report.span;
     this.lanes = report.lanes.map((news, index) => {
       const { bars, marks } = this.lanes[index] ?? { bars: new Map(), marks: new Map() };
@@ -23,17 +32,25 @@ class Model {
       const running = news.running.map((task) => ({ ...task, end: report.now, running: true, count: 1 }));
       const drawn = [...bars.values(), ...running];
       stackInRows(drawn, report.rows);
-      return { index, pid: news.pid, state: news.state ?? "off", bars, marks, drawn };
+      return { index, pid: news.pid, state: news.state ?? "off", bars, marks, running, drawn };
     });
     for (const second of report.seconds) this.#seconds.set(second.at, second);
     // The last second before the span tells how deep the queue was when it began.
     const expired = [...this.#seconds.keys()].filter((at) => at < oldest - 2);
     for (const at of expired.slice(0, -1)) this.#seconds.delete(at);
     this.incidents = new Map(report.incidents.map((i) => [i.id, { ...this.incidents.get(i.id), ...i }]));
+    this.profile = report.profile.news ?? this.profile;
+    const ids = this.lanes.flatMap((lane) => lane.running.map((task) => task.id));
+    this.stacks = new Map(ids.map((id) => [id, report.stacks[id] ?? this.stacks.get(id)]));
+  }
+
+  /** The name of a task's colour. */
+  kind(task) {
+    return this.#colors.get(task) ?? "mixed";
   }
 
   unix(at) {
-    return at + this.report.unix - this.report.now;
+    return at + this.#unixOffset;
   }
 
   /** The last `count` whole seconds. The server sends none in which nothing happened. */

@@ -1,9 +1,11 @@
-// The parts of the page that are text: pools, figures, tasks and incidents.
+// The parts of the page that are text: pools, figures, the table of tasks and the profile.
 "use strict";
 
 const HEALTH = {
   healthy: ["Healthy", "good", "No fault in the last 10 s"],
   faults: ["Faults", "timeout", "In the last 10 s"],
+  stalled: ["Stalled", "crash", "Tasks wait, and none has ended for 10 s"],
+  behind: ["Behind", "timeout", "A task has waited over 10 s"],
   degraded: ["Degraded", "crash", "A slot is out of restarts"],
   down: ["Down", "crash", "No worker can start"],
   new: ["Not started", "faint", "It starts on first use"],
@@ -14,28 +16,29 @@ const HEALTH = {
 
 function showPools({ pools, pool, pid }) {
   const nav = $("pools");
-  arrange(nav, pools.map(({ name, health }, index) => {
+  arrange(nav, pools.map(({ name, health, pid }, index) => {
     const link = nav.children[index] ?? el("a", { href: `#${index}` });
-    setText(link, name);
+    setText(link, pid ? `${name} · ${pid}` : name);
     link.title = HEALTH[health][0];
     link.dataset.kind = HEALTH[health][1];
     link.setAttribute("aria-current", index === pool);
     return link;
   }));
-  document.title = `${pools[pool].name}: ${HEALTH[pools[pool].health][0].toLowerCase()} · glasspool`;
   setText($("process"), `This page shows one server process, pid ${pid}. Any others have pools of their own.`);
 }
 
 function showFigures(model) {
-  const { stats, capacity, wait, pools, pool } = model.report;
+  const { stats, capacity, wait, waiting, now, pools, pool } = model.report;
   const [health, kind, why] = HEALTH[pools[pool].health];
   const failed = model.total(["error", "timeout", "crash"], 60), refused = model.total(["rejected"], 60);
   const restarts = stats.dead ? `${stats.dead} dead` : `${amount(stats.restarts)} restart${stats.restarts === 1 ? "" : "s"}`;
+  const longest = waiting.length && now - waiting[0].start;
+  const waits = waiting.length ? `Oldest for ${duration(longest)}` : wait ? `p95 wait ${duration(wait[1])}` : "No recent waits";
   const figures = [
     ["Status", health, "", why, kind],
     ["Busy workers", `${stats.busy}`, `of ${stats.size}`, `${stats.ready} up, ${restarts}`],
     ["Completed", amount(model.total(["ok"], 5) / 5), "a second", `${amount(stats.completed)} in all`],
-    ["Waiting", amount(stats.queued), capacity === null ? "" : `of ${amount(capacity)}`, wait ? `p95 wait ${duration(wait[1])}` : "No recent waits"],
+    ["Waiting", amount(stats.queued), capacity === null ? "" : `of ${amount(capacity)}`, waits, longest >= 10 && "timeout"],
     ["Failed", amount(failed), "last minute", `${amount(stats.failed)} in all`, failed && "crash"],
     ["Refused", amount(refused), "last minute", `${amount(stats.rejected)} in all`, refused && "rejected"],
   ];
@@ -48,50 +51,39 @@ function showFigures(model) {
   }));
 }
 
-function showTasks({ tasks }) {
-  const rows = new Map([...$("tasks").children].map((row) => [row.title, row]));
-  // The busiest tasks get the first colours.
-  for (const task of tasks.toSorted((a, b) => b.count - a.count)) taskKind(task.name);
+const percentiles = (title, key) => ["p50", "p95", "p99"].map((p, n) => [`${title} ${p}`, (task) => duration(task[key][n])]);
+const COLUMNS = [
+  ["Count", (task) => amount(task.count)],
+  ["Failed", (task) => amount(task.failed)],
+  ...percentiles("Wait", "wait"),
+  ...percentiles("Run", "run"),
+];
+$("columns").append(...COLUMNS.map(([title]) => el("th", {}, title)));
+
+function showTasks(model) {
+  const { tasks } = model.report, rows = new Map([...$("tasks").children].map((row) => [row.title, row]));
   arrange($("tasks"), tasks.toSorted((a, b) => a.name.localeCompare(b.name)).map((task) => {
-    const cells = [amount(task.count), amount(task.failed), ...task.wait.map(duration), ...task.run.map(duration)];
     const name = shortName(task.name), module = task.name.slice(0, -name.length);
     const row = rows.get(task.name) ?? el("tr", { title: task.name },
-      el("th", { "data-kind": taskKind(task.name), scope: "row" }, el("div", {}, el("span", {}, module), el("b", {}, name))),
-      ...cells.map(() => el("td")),
+      el("th", { class: "name", "data-kind": model.kind(task.name), scope: "row" }, el("span", {}, module), el("b", {}, name)),
+      ...COLUMNS.map(([title]) => el("td", { "data-title": title })),
     );
-    cells.forEach((text, n) => setText(row.cells[n + 1], text));
+    COLUMNS.forEach(([, text], n) => setText(row.cells[n + 1], text(task)));
     row.cells[2].className = task.failed ? "bad" : "nil";
     return row;
   }));
   $("no-tasks").hidden = tasks.length > 0;
 }
 
-function incidentNode(model, { at, kind, title, detail, stack, labels }) {
-  return el("details", { "data-kind": kind },
-    el("summary", {},
-      el("span", { class: "badge" }, kind),
-      el("span", { class: "title" }, title),
-      el("span", { class: "count" }),
-      el("time", {}, timeOfDay(model.unix(at))),
-    ),
-    el("p", {}, detail),
-    ...labels.map((text) => el("p", {}, `Labels: ${text}`)),
-    ...(stack ? [el("pre", { tabindex: 0 }, stack)] : kind === "crash" ? [el("p", {}, "It left no stack.")] : []),
-  );
-}
-
-function showIncidents(model) {
-  const incidents = [...model.incidents.values()].sort((a, b) => b.last - a.last);
-  const list = $("incidents"), nodes = incidents.map((incident) => {
-    incident.node ??= incidentNode(model, incident);
-    setText(incident.node.querySelector(".count"), incident.count > 1 ? `×${amount(incident.count)}` : "");
-    setText(incident.node.querySelector("time"), timeOfDay(model.unix(incident.last)));
-    return incident.node;
-  });
-  // A stack that is being read stays where it is, even after the server has forgotten it.
-  const reading = list.querySelector("[open]");
-  if (reading) list.prepend(...nodes.filter((node) => !node.isConnected));
-  else arrange(list, nodes);
-  while (list.children.length > 200) [...list.children].findLast((node) => node !== reading).remove();
-  $("no-incidents").hidden = nodes.length > 0;
+function showProfile(model) {
+  const { seconds, running, next_in: nextIn } = model.report.profile, { profile } = model;
+  const button = $("take-profile"), flames = $("flames");
+  // Not `disabled`, which would drop the keyboard's focus.
+  button.setAttribute("aria-disabled", nextIn > 0);
+  setText(button, running ? "Profiling…" : nextIn > 0 ? `Again in ${Math.ceil(nextIn)} s` : `Profile for ${seconds} s`);
+  setText($("profile-time"), profile ? `${seconds} s up to ${timeOfDay(model.unix(profile.at))}` : "where busy workers spend their time");
+  if (flames.profile === profile) return;
+  flames.profile = profile;
+  if (profile) drawFlameGraph(flames, profile.folded);
+  else flames.replaceChildren();
 }

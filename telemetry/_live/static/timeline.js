@@ -2,43 +2,73 @@
 "use strict";
 
 const AXIS_HEIGHT = 22;
+// The timeline runs this many seconds behind, so that it can glide instead of jumping at each poll.
+const LAG = 0.7;
+const MAX_NAMES_IN_KEY = 12;
 const STATE_COLORS = { busy: "good", idle: "faint", starting: "error", restarting: "timeout", dead: "crash" };
 const MARKS = {
-  crash: { color: "crash", title: "Crashed" },
-  kill: { color: "timeout", title: "Killed" },
-  exit: { color: "faint", title: "Retired" },
-  ready: { color: "good", title: "Ready" },
+  crash: { color: "crash", title: "Crashed", shape: "cross" },
+  kill: { color: "timeout", title: "Killed", shape: "cross" },
+  exit: { color: "faint", title: "Retired", shape: "upright" },
+  ready: { color: "good", title: "Ready", shape: "arrow" },
 };
 
 class Timeline {
   #canvas = $("timeline");
   #pen = this.#canvas.getContext("2d");
-  #pointer = null;
+  #pitch; // The height of a lane.
   #model;
   #box;
+  // What the tooltip is about: a lane's index, and the time of a bar or mark, or null for the lane itself.
+  #chosen = { index: 0, at: Infinity };
 
   constructor() {
-    const follow = (event) => {
-      this.#pointer = event;
-      this.#explain();
-    };
-    this.#canvas.addEventListener("pointermove", follow);
-    this.#canvas.addEventListener("pointerdown", follow);
-    this.#canvas.addEventListener("pointerleave", () => {
-      this.#pointer = null;
-      hideTip();
+    explain(this.#canvas, {
+      pick: (x, y, reach) => this.#box && this.#pick(x, y, reach),
+      step: (across, down) => this.#box && this.#step(across, down),
+      describe: () => this.#box && this.#describe(),
     });
+  }
+
+  /** The parts that change only with a report: each lane's label, and the key. */
+  label(model, seconds) {
+    const { lanes, report } = model, list = $("lanes"), rows = report.rows ** 0.5;
+    const wide = list.parentElement.clientWidth > 560;
+    const thinnest = lanes.length <= 32 ? 18 : 9 * rows;
+    const pitch = Math.round(Math.max(thinnest, Math.min(46 * rows, 400 / lanes.length)));
+    list.className = pitch < 16 ? "sparse" : !wide ? "numbers" : pitch < 36 ? "short" : "tall";
+    list.style.gridAutoRows = `${pitch}px`;
+    this.#pitch = pitch;
+    arrange(list, lanes.map((lane) => {
+      const item = list.children[lane.index] ?? el("li", {}, el("b", {}, el("span", {}, "Worker "), lane.index), el("small"));
+      item.dataset.kind = STATE_COLORS[lane.state] ?? "faint";
+      item.title = lane.state;
+      setText(item.lastChild, lane.state === "busy" || lane.state === "idle" ? `pid ${lane.pid}` : lane.state);
+      return item;
+    }));
+
+    const from = report.now - seconds - LAG;
+    const bars = lanes.flatMap((lane) => lane.drawn.filter((bar) => bar.end > from));
+    const marks = new Set(lanes.flatMap((lane) => [...lane.marks.values()].filter((mark) => mark.at > from).map((mark) => mark.kind)));
+    const tasks = new Set(bars.filter((bar) => bar.failed !== bar.count).map((bar) => bar.task));
+    const names = report.colors.filter((task) => tasks.has(task)), more = names.splice(MAX_NAMES_IN_KEY).length;
+    const outcomes = new Set(bars.filter((bar) => bar.failed).map((bar) => bar.outcome));
+    showLegend($("key"), [
+      ...names.map((task) => [model.kind(task), shortName(task)]),
+      more && ["none", `and ${more} more`],
+      [...tasks].some((task) => model.kind(task) === "mixed") && ["mixed", "various tasks"],
+      ...OUTCOMES.filter((outcome) => outcomes.has(outcome)).map((outcome) => [outcome, outcome]),
+      ["faint", "running", "hollow"],
+      ...Object.entries(MARKS).map(([kind, { color, title, shape }]) => marks.has(kind) && [color, `worker ${title.toLowerCase()}`, shape]),
+    ].filter(Boolean));
   }
 
   /** Draw the `seconds` that lead up to `edge`. */
   draw(model, edge, seconds) {
-    const canvas = this.#canvas, pen = this.#pen, width = canvas.clientWidth;
-    const pitch = Math.round(Math.max(9 * model.report.rows ** 0.5, Math.min(46 * model.report.rows ** 0.5, 400 / model.lanes.length)));
+    const canvas = this.#canvas, pen = this.#pen, width = canvas.clientWidth, pitch = this.#pitch;
     const height = pitch * model.lanes.length + AXIS_HEIGHT;
-    const wordy = width > 560 && pitch >= 16;
-    const left = !wordy ? 36 : pitch >= 36 ? 104 : 164;
     this.#model = model;
-    this.#box = { left, width, pitch, edge, wordy, scale: (width - left) / seconds };
+    this.#box = { width, pitch, edge, scale: width / seconds };
 
     canvas.style.height = `${height}px`;
     const [across, down] = [width, height].map((length) => Math.round(length * devicePixelRatio));
@@ -46,17 +76,22 @@ class Timeline {
     pen.reset();
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.textBaseline = "middle";
-    for (const lane of model.lanes) this.#label(lane);
-    pen.beginPath();
-    pen.rect(left, 0, width - left, height);
-    pen.clip();
+    for (const lane of model.lanes) {
+      const [top, height] = this.#band(lane);
+      this.#fill(color("track"), 0, top, width, height, 4);
+    }
     this.#axis(height, seconds);
     for (const lane of model.lanes) {
       this.#gaps(lane);
       for (const bar of lane.drawn) if (bar.end > edge - seconds && bar.start < edge) this.#bar(lane, bar);
       for (const mark of lane.marks.values()) this.#mark(lane, mark);
     }
-    if (this.#pointer) this.#explain();
+    if (tipped?.node !== canvas) return;
+    refreshTip();
+    const item = this.#chosenItem();
+    pen.lineWidth = 1.5;
+    pen.strokeStyle = color("text");
+    if (item) pen.strokeRect(item.left - 1, item.top - 1, item.right - item.left + 2, item.height + 2);
   }
 
   #x(at) {
@@ -84,32 +119,15 @@ class Timeline {
     this.#pen.fillText(text, x, y);
   }
 
-  #label(lane) {
-    const pen = this.#pen, { pitch, wordy, left, width } = this.#box, y = (lane.index + 0.5) * pitch;
-    const [top, height] = this.#band(lane);
-    this.#fill(color("track"), left, top, width - left, height, 4);
-    pen.fillStyle = color(STATE_COLORS[lane.state] ?? "line");
-    pen.beginPath();
-    pen.arc(4, y, pitch < 16 ? 2.5 : 4, 0, 2 * Math.PI);
-    pen.fill();
-    if (!wordy) {
-      if (pitch >= 13 || lane.index % 4 === 0) this.#text(lane.index, 14, y + 0.5, "muted", 11, 500);
-      return;
-    }
-    const tall = pitch >= 36, working = lane.state === "busy" || lane.state === "idle";
-    this.#text(`Worker ${lane.index}`, 16, tall ? y - 7 : y, "text", 12.5, 600);
-    this.#text(working ? `pid ${lane.pid}` : lane.state, tall ? 16 : 88, tall ? y + 9 : y, "muted", 11);
-  }
-
   #axis(height, seconds) {
-    const pen = this.#pen, { edge, scale, left, width } = this.#box;
+    const pen = this.#pen, { edge, scale, width } = this.#box;
     const step = [1, 2, 5, 10, 15, 30, 60].find((step) => step * scale >= 84) ?? 60;
     const offset = this.#model.unix(0);
     pen.textAlign = "center";
     for (let t = Math.ceil((edge - seconds + offset) / step) * step; t <= edge + offset; t += step) {
       const x = this.#x(t - offset);
       this.#fill(color("line"), x, 0, 1, height - AXIS_HEIGHT + 3);
-      pen.globalAlpha = Math.max(0, Math.min(1, (Math.min(x - left, width - x) - 24) / 12));
+      pen.globalAlpha = Math.max(0, Math.min(1, (Math.min(x, width - x) - 24) / 12));
       this.#text(timeOfDay(t), x, height - 8, "muted", 11);
       pen.globalAlpha = 1;
     }
@@ -158,12 +176,12 @@ class Timeline {
   }
 
   #bar(lane, bar) {
-    const pen = this.#pen, { edge, left } = this.#box;
+    const pen = this.#pen, { edge } = this.#box;
     const [top, height] = this.#band(lane, bar.row, this.#model.report.rows);
-    const x = Math.max(this.#x(bar.start), left - 4), span = this.#x(bar.end) - x;
+    const x = Math.max(this.#x(bar.start), -4), span = this.#x(bar.end) - x;
     const width = Math.max(span > 3 && bar.count === 1 ? span - 1 : span, 1);
     const running = bar.running || (bar.end > edge && bar.count === 1);
-    const kind = !running && bar.failed === bar.count ? bar.outcome : taskKind(bar.task);
+    const kind = !running && bar.failed === bar.count ? bar.outcome : this.#model.kind(bar.task);
     if (bar.count > 1) {
       // Its height is the share of the time that the worker was busy.
       const filled = height * Math.min(1, Math.max(0.2, bar.busy / (bar.end - bar.start || 1)));
@@ -179,14 +197,14 @@ class Timeline {
       pen.strokeStyle = color(kind);
       pen.strokeRect(x + 0.5, top + 0.5, width, height - 1);
     }
-    const room = Math.min(x + width, this.#box.width) - Math.max(x, left) - 10;
+    const room = Math.min(x + width, this.#box.width) - Math.max(x, 0) - 10;
     if (height < 13 || room < 24) return;
     const name = shortName(bar.task), took = duration(Math.min(bar.end, edge) - bar.start);
     const detail = running ? `running ${took}` : bar.failed ? `${bar.outcome} after ${took}` : took;
     pen.font = font(11, 600);
     const choices = [`${name} · ${detail}`, `${name} · ${took}`, name, `${name.slice(0, room / 7.5 - 1)}…`];
     const text = choices.slice(0, room < 45 ? 3 : 4).find((text) => pen.measureText(text).width <= room);
-    if (text) this.#text(text, Math.max(x, left) + 6, top + height / 2 + 0.5, running ? "text" : "on-bar", 11, 600);
+    if (text) this.#text(text, Math.max(x, 0) + 6, top + height / 2 + 0.5, running ? "text" : "on-bar", 11, 600);
   }
 
   #mark(lane, mark) {
@@ -220,31 +238,57 @@ class Timeline {
     pen.stroke();
   }
 
-  #explain() {
-    const { clientX, clientY, offsetX, offsetY } = this.#pointer;
-    const lane = this.#model?.lanes[Math.floor(offsetY / this.#box.pitch)];
-    if (!lane) return hideTip();
-    const tip = (...lines) => showTip(clientX, clientY, ...lines);
-    const worker = `Worker ${lane.index}`, when = (at) => `${worker} at ${timeOfDay(this.#model.unix(at))}`;
-    if (offsetX < this.#box.left) return tip(worker, lane.state, lane.pid && `pid ${lane.pid}`);
+  /** A lane's bars and marks that are in view, oldest first, each with its place on the canvas. */
+  #items(lane) {
+    const { width } = this.#box, { rows } = this.#model.report;
+    const place = (left, right, [top, height]) => ({ left: Math.max(left, 0), right: Math.min(right, width), top, height });
+    const bars = lane.drawn.map((bar) => ({
+      bar, at: bar.start, ...place(this.#x(bar.start), this.#x(bar.end), this.#band(lane, bar.row, rows)),
+    }));
+    const marks = [...lane.marks.values()].map((mark) => {
+      const x = this.#x(mark.at), [top, height] = this.#band(lane), skipped = mark.kind === "ready" ? height * 0.7 : 0;
+      return { mark, at: mark.at, ...place(x - 7, x + 7, [top + skipped, height - skipped]) };
+    });
+    return [...bars, ...marks].filter(({ left, right }) => left <= right).sort((a, b) => a.at - b.at);
+  }
 
-    const [top, height] = this.#band(lane), depth = (offsetY - top) / height;
-    const near = [...lane.marks.values()].filter((mark) => Math.abs(this.#x(mark.at) - offsetX) < 8);
-    const mark = near.find((mark) => (mark.kind === "ready") === depth > 0.75) ?? near[0];
-    if (mark) {
-      const startup = mark.took && `started in ${duration(mark.took)}`;
-      return tip(`${MARKS[mark.kind].title}: ${mark.detail}`, startup, when(mark.at));
-    }
-    const rows = this.#model.report.rows, row = Math.max(0, Math.min(rows - 1, Math.floor(depth * rows)));
-    const bar = lane.drawn.findLast(
-      (bar) => bar.row === row && this.#x(bar.start) - 1 <= offsetX && offsetX <= this.#x(bar.end) + 1,
-    );
-    if (!bar) return hideTip();
+  #pick(x, y, reach) {
+    const index = Math.floor(y / this.#box.pitch), lane = this.#model.lanes[index];
+    const outside = (value, from, to) => Math.max(from - value, value - to, 0);
+    const near = (lane ? this.#items(lane) : []).filter(({ left, right }) => outside(x, left, right) <= reach);
+    // Marks are drawn over bars, so they win a tie.
+    const item = least(near, ({ left, right, top, height, mark }) =>
+      outside(x, left, right) + outside(y, top, top + height) - (mark ? 0.5 : 0));
+    this.#chosen = { index, at: item?.at ?? null, x };
+  }
+
+  #step(across, down) {
+    const { lanes } = this.#model, { edge } = this.#box;
+    const index = Math.max(0, Math.min(lanes.length - 1, this.#chosen.index + down));
+    const items = this.#items(lanes[index]), from = Math.min(this.#chosen.at ?? edge, edge);
+    const nearest = least(items, (item) => Math.abs(item.at - from));
+    this.#chosen = { index, at: (items[items.indexOf(nearest) + across] ?? nearest)?.at ?? null };
+  }
+
+  /** Found by time, because each report replaces the bars of running and merged tasks. */
+  #chosenItem() {
+    const { index, at } = this.#chosen, lane = this.#model.lanes[index];
+    return lane && at !== null ? least(this.#items(lane), (item) => Math.abs(item.at - at)) : undefined;
+  }
+
+  #describe() {
+    const lane = this.#model.lanes[this.#chosen.index], item = this.#chosenItem();
+    if (!lane) return;
+    const worker = `Worker ${lane.index}`, y = (lane.index + 1) * this.#box.pitch - 14;
+    if (!item) return [this.#chosen.x ?? 0, y, worker, lane.state, lane.pid && `pid ${lane.pid}`];
+    const { bar, mark, left, right } = item, when = `${worker} at ${timeOfDay(this.#model.unix(item.at))}`;
+    const x = Math.max(left, Math.min(right, this.#chosen.x ?? left));
+    if (mark) return [x, y, `${MARKS[mark.kind].title}: ${mark.detail}`, mark.took && `started in ${duration(mark.took)}`, when];
     let what = bar.running ? `running for ${duration(bar.end - bar.start)}` : `${bar.outcome} after ${duration(bar.busy)}`;
     if (bar.count > 1) what = `${amount(bar.count)} tasks, ${duration(bar.busy / bar.count)} on average`;
-    const { done, total } = bar.progress ?? {};
-    const progress = bar.progress && `${amount(done)}${total === null ? "" : ` of ${amount(total)}`} done`;
     const failures = bar.count > 1 && bar.failed && `${amount(bar.failed)} not ok`;
-    tip(bar.task ?? "Several tasks", what, progress, failures, bar.labels, when(bar.start));
+    return [x, y, bar.task ?? "Various tasks", what, progressText(bar.progress), failures, bar.labels, when];
   }
 }
+
+const least = (items, measure) => items.reduce((best, item) => (measure(item) < measure(best) ? item : best), items[0]);
