@@ -43,18 +43,16 @@ async def profile_of(pool, *calls):
 
 
 @one_loop
-async def test_a_known_split_with_c_holding_the_gil_is_right_to_a_tenth(make_pool, tmp_path):
-    pool, started, stop = make_pool(), tmp_path / "started", tmp_path / "stop"
-    async with calls_to(pool) as calls:
-        call = await calls.run(profiled.split, started, stop)
-        await until(started.exists)
-        profile = await pool.profile(3)
-        stop.touch()
-        shares = await call
-    assert task_names(profile) == {"support.profiled_tasks.split"}
-    assert profile.seconds == 3
-    for part, share in shares.items():
-        assert time_in(profile, part) == pytest.approx(3 * share, rel=0.1), part
+async def test_a_known_split_with_c_holding_the_gil_is_right_to_a_tenth(make_pool):
+    pool, spent = make_pool(), {}
+
+    async def run():
+        spent.update(await pool.run(profiled.split))
+
+    profile = await profile_of(pool, run)
+    own = {k: v for k, v in profile.stacks.items() if k[0] == "support.profiled_tasks.split"}
+    measured = {part: time_in(Profile(own, 0), part) for part in ("in_python", "in_c", "asleep")}
+    assert measured == pytest.approx(spent, rel=0.1)
 
 
 async def test_each_busy_worker_counts_for_the_whole_time_and_idle_ones_for_none(

@@ -23,16 +23,15 @@ def asleep(seconds):
     time.sleep(seconds)
 
 
-def split(started, stop):
-    """Returns the share of the time that each of the three parts really took."""
+def split():
+    """Returns the seconds that each of the three parts really took."""
     spent = {"in_python": 0.0, "in_c": 0.0, "asleep": 0.0}
-    started.touch()
-    while not stop.exists():
-        for part, seconds in (in_python, 0.06), (in_c, 0.08), (asleep, 0.06):
+    for _ in range(2):
+        for part, seconds in (in_python, 0.5), (in_c, 0.6), (asleep, 0.5):
             began = time.monotonic()
             part(seconds)
             spent[part.__name__] += time.monotonic() - began
-    return {name: seconds / sum(spent.values()) for name, seconds in spent.items()}
+    return spent
 
 
 async def waits_then_computes(seconds):
