@@ -290,8 +290,7 @@ class TaskFinished(Event):
         outcome: `ok`, `error`, `timeout`, `crash`, `rejected` or `cancelled` (also by `destroy()`).
         wait: The time before it started, or gave up waiting.
         duration: Its run time. For an item of a `batched` function, this and `cpu` are its share.
-        cpu: The CPU time that the worker used since its previous task ended, which includes
-            loading this one. It is 0 if the task crashed, timed out or was cancelled.
+        cpu: Its CPU time until it ended, with loading it and packing its result. None if unknown.
         worker: The slot's index, or None if the task never started.
         pid: The worker's process id, or None if the task never started.
         error: Why it failed, or None.
@@ -300,6 +299,8 @@ class TaskFinished(Event):
         node: The machine that the worker ran on, or None for this one.
         labels: The task's labels, from `glasspool.labels`.
         batch_size: For an item of a `batched` function, how many started together. Otherwise None.
+        memory: The peak of the worker's own memory while it ran, in bytes. None if unknown, as it
+            is for a task of under 5 ms.
     """
 
     name = "task:finished"
@@ -308,7 +309,7 @@ class TaskFinished(Event):
     outcome: Outcome
     wait: float
     duration: float
-    cpu: float
+    cpu: float | None
     worker: int | None
     pid: int | None
     error: ErrorInfo | None
@@ -316,3 +317,4 @@ class TaskFinished(Event):
     node: str | None = None
     labels: Mapping[str, str] = NO_LABELS
     batch_size: int | None = None
+    memory: int | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._platform.directory import working_directory
 from .._scheduling import messages
 from .._scheduling.records import Task
+from .._timing import NEVER
 from .._transport import wire
 from ..events import ErrorInfo
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .._loops.loop import Waiter
     from .._pickling.exceptions import Report
     from .._transport.codec import Payload, ReceivedPayload
+    from .costs import Costs
 
 next_id = itertools.count(1).__next__
 
@@ -39,7 +41,9 @@ class Call(Task):
     needs: Any = None  # What its worker must have of the script. Set when it is packed.
     packed: bytes | Payload | None = None
     waiter: Waiter | None = None
-    cpu: float = 0.0
+    cpu: float | None = 0.0
+    memory: int | None = None
+    cost_known_at: float = 0.0  # When those two were true. `NEVER` once they are final.
     result_size: int = 0  # In bytes, as pickled.
     error: ErrorInfo | None = None  # As the worker described it.
     delivered: bool = False
@@ -52,6 +56,15 @@ class Call(Task):
     def copy_caller_context(self) -> Context:
         """Empty if none was kept, since the current context may be that of another caller."""
         return Context() if self.caller_context is None else self.caller_context.copy()
+
+    def note_cost(self, now: float) -> None:
+        self.cpu, self.memory = self.cost_so_far(now)
+
+    def cost_so_far(self, now: float) -> tuple[float | None, int | None]:
+        if self.slot is None or self.started is None or self.cost_known_at == NEVER:
+            return self.cpu, self.memory
+        costs: Costs = self.slot.worker.costs  # type: ignore[attr-defined]
+        return costs.so_far(self, now)
 
     def is_awaited(self) -> bool:
         return self.waiter is not None and not self.waiter.done()

@@ -26,6 +26,7 @@ from .._transport.endpoint import Endpoint
 from .._transport.segments import Segment
 from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
 from .call import Call, error_info
+from .costs import Costs
 from .exit_report import ExitReport
 from .packing import Copies
 from .transfers import Transfers
@@ -62,6 +63,7 @@ class Connection:
         self.import_times: dict[str, float] = {}
         self._owner = owner
         self._scheduler = owner.scheduler
+        self.costs = Costs(slot, owner.scheduler.rules.concurrency, lambda: self.link.usage())
         self._decoder = wire.Decoder()
         self._tickets: list[bytes] = []
         self._written: deque[bytes] = deque(maxlen=MAX_CONCURRENCY)  # The latest tickets.
@@ -100,6 +102,12 @@ class Connection:
 
     def probe(self, task: Task) -> None:
         self.control(wire.PROBE, task.id)
+
+    def ask_for_costs(self, started_before: float) -> None:
+        if self.costs.needs_reports:
+            for task in self.slot.tasks.values():
+                if task.outcome is None and (task.started or NEVER) < started_before:
+                    self.control(wire.REPORT_COST, task.id)
 
     def ping(self) -> None:
         # Its time to start is over, so the worker takes the ticket and skips the frame.
@@ -230,13 +238,17 @@ class Connection:
         for fields in frames:
             if self._broken:
                 break
-            kind, route, task_id, ended, duration, cpu, _, body = fields
+            kind, route, task_id, ended, duration, cpu, cpu_clock, body = fields
             call = tasks.get(task_id)
+            if call is not None and (kind == wire.RESULT or kind == wire.ERROR):
+                self.costs.clock, call.cost_known_at = cpu_clock, NEVER
+                if call.outcome is None:
+                    call.cpu = cpu if cpu >= 0 else None
             try:
                 if kind != wire.RESULT or route or call is None or len(body) >= INLINE_LIMIT:
                     self._handle(fields, now)
                     continue
-                call.cpu, call.result_size = cpu, len(body)
+                call.result_size = len(body)
                 try:
                     value = loads(body) if call.outcome is None else None
                 except KeyboardInterrupt:
@@ -300,7 +312,7 @@ class Connection:
             tasks[task_id].add_item(self._receive(body, route), credit)
         elif kind == wire.RESULT:
             call, result = tasks[task_id], self._receive(body, route)
-            call.cpu, call.result_size = cpu, result.size
+            call.result_size = result.size
             here = call.outcome is None and not result.is_slow_to_load
             outcome, value = result.load_result() if here else (None, None)
             self._scheduler.done(slot, call, outcome, value, ended, duration, now)
@@ -310,7 +322,6 @@ class Connection:
                 result.discard()
         elif kind == wire.ERROR:
             call, error = tasks[task_id], None
-            call.cpu = cpu
             if call.outcome is None:
                 report: Report = loads(body)
                 error = report.rebuild()
@@ -321,6 +332,8 @@ class Connection:
             if task := tasks.get(task_id):
                 stack = format_stack(loads(body)) if body else None
                 self._scheduler.status(slot, task, duration, stack or None, now)
+        elif kind == wire.COST:
+            self.costs.reported(tasks.get(task_id), cpu, credit, body, now)
         elif kind == wire.PROGRESS:
             if task := tasks.get(task_id):
                 self._scheduler.progress(slot, task, *loads(body))
@@ -371,6 +384,8 @@ class Connection:
         if self._gone:
             return
         self._gone = True
+        unclaimed = {task_id for task_id, _ in TICKET.iter_unpack(b"".join(self._tickets))}
+        self.costs.worker_exited(unclaimed | self._copying.keys(), monotonic())
         self._exit_report.log(self._scheduler.rules.name, self.slot.pid, death)
         self.endpoint.drop_mailboxes()
         if self._start_error:

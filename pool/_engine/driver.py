@@ -289,6 +289,8 @@ class Driver:
                             "error": call.describe_error(),
                             "known": not call.by_name or self._is_known(call),
                         }
+                        if call.memory is not None:
+                            fields["memory"] = call.memory
                         if call.group_size:
                             fields["batch_size"] = call.group_size
                         bus.publish(events.TaskFinished, fields, loop, call)

@@ -72,11 +72,16 @@ class GroupCall(Call, Group):
         self.members.append(item)
         return None
 
+    def note_cost_of(self, item: Call, now: float) -> None:
+        cpu, item.memory = self.cost_so_far(now)
+        item.cpu = cpu and cpu / len(self.members)
+
     def split(self, outcome: Outcome, value: Any) -> list[tuple[Task, Outcome, Any]]:
         waiting = [(at, item) for at, item in enumerate(self.members) if item.outcome is None]
         ends: list[tuple[Task, Outcome, Any]] = []
+        cpu = self.cpu and max(self.cpu - sum(item.cpu or 0.0 for item in self.members), 0.0)
         for at, item in waiting:
-            item.cpu = self.cpu / len(waiting)
+            item.cpu, item.memory = cpu and cpu / len(waiting), self.memory
             if outcome != "ok":
                 item.error = self.error
                 ends.append((item, outcome, _copy(value)))

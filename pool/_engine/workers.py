@@ -108,6 +108,7 @@ class Workers:
         for slot, connection in list(self.connections.items()):
             if slot in self.scheduler.fleet.free and not slot.tasks:
                 connection.link.rest()
+            connection.ask_for_costs(monotonic() - self._core.timing.check_interval / 2)
             for task in slot.tasks.values():
                 if task.timeout < NEVER and task.is_paused():
                     # Shows that it is the reader, and not the pool, that keeps the stream waiting.

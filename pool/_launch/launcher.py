@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from .._death import Death
     from .._loops.loop import Callback, Loop
+    from .._platform.processes import Usage
     from .._transport.shared_buffer import Descriptor
 
 
@@ -105,6 +106,9 @@ class Link(Protocol):
 
     def memory(self) -> int:
         """The worker's own resident bytes, as last known."""
+
+    def usage(self) -> Usage | None:
+        """What the worker has used until now or until its death. None if that is not known."""
 
     def is_stopped(self) -> bool:
         """Whether the worker is known to be suspended, as by SIGSTOP."""

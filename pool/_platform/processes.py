@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
+from time import clock_gettime
 
 from .system import LINUX, libc
 
 _SIGKILL = 9
 _PR_SET_CHILD_SUBREAPER = 36
+MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+# Of a process: its CPU time, its peak resident bytes, and how many of them are now files or shared
+# memory. The last two are None where they are not known.
+Usage = tuple[float, int | None, int | None]
+
+_os = vars(os).copy()  # Taken now, since a preloaded module may have gevent replace some.
 
 
 def send_signal(pid: int, number: int = _SIGKILL) -> None:
@@ -35,6 +43,54 @@ def reap(pid: int) -> None:
             os.waitpid(pid, 0)
     except ChildProcessError:
         return
+
+
+def next_child_change() -> tuple[int, int, Usage | None]:
+    """Like `waitpid` for any child that has ended, stopped or resumed, without blocking.
+
+    Also gives what a child that has ended had used.
+    """
+    changes = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
+    if sys.platform != "linux" or not LINUX:
+        pid, status = _os["waitpid"](-1, changes)
+        return pid, status, None
+    if (change := _os["waitid"](os.P_ALL, 0, changes | os.WEXITED | os.WNOWAIT)) is None:
+        return 0, 0, None
+    cpu = _cpu_time(change.si_pid)  # Before it is reaped, since the totals include its children.
+    pid, status, total = _os["wait4"](change.si_pid, changes)
+    had_children = cpu is None or total.ru_utime + total.ru_stime > cpu + 0.001
+    peak = None if had_children else total.ru_maxrss * MAXRSS_UNIT
+    return pid, status, None if cpu is None else (cpu, peak, None)
+
+
+def usage(pid: int) -> Usage | None:
+    """None if the process is gone."""
+    if (cpu := _cpu_time(pid)) is None:
+        return None
+    try:
+        with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+            words = file.read().split()
+        peak, files, shared = (
+            int(words[words.index(name) + 1]) * 1024
+            for name in (b"VmHWM:", b"RssFile:", b"RssShmem:")
+        )
+    except (OSError, ValueError):
+        return cpu, None, None
+    return cpu, peak, files + shared
+
+
+def _cpu_time(pid: int) -> float | None:
+    if LINUX:
+        try:
+            return clock_gettime((~pid << 3) | 2)  # The id that `clock_getcpuclockid` gives.
+        except OSError:
+            return None
+    import psutil
+
+    try:
+        return float(sum(psutil.Process(pid).cpu_times()[:2]))
+    except psutil.Error:
+        return None
 
 
 def _groups_in(sessions: set[int]) -> set[int]:
@@ -100,10 +156,10 @@ def own_memory(pid: int, inherited: int = 0) -> int:
     except (OSError, ValueError):
         return 0
     size = (resident - shared) * os.sysconf("SC_PAGE_SIZE")
-    return max(size - _still_shared(pid, inherited), 0) if inherited else size
+    return max(size - still_shared(pid, inherited), 0) if inherited else size
 
 
-def _still_shared(pid: int, inherited: int) -> int:
+def still_shared(pid: int, inherited: int) -> int:
     try:
         with open(f"/proc/{pid}/smaps_rollup", "rb", buffering=0) as file:
             words = file.read().split()

@@ -185,6 +185,8 @@ class Dispatcher:
         """Release the caller, unless that has been done. The task may stay on its worker."""
         if task.outcome is not None:
             return
+        if outcome != "ok":
+            task.note_cost(now)
         if task.members:
             self._finish_group(cast(Group, task), outcome, value, now)
             return
@@ -243,7 +245,7 @@ class Dispatcher:
 
     def _leave_group(self, item: Task, now: float) -> None:
         """The item ends before its group, and is charged its share of the time so far."""
-        del self.groups.running[item]
+        cast(Group, self.groups.running.pop(item)).note_cost_of(item, now)
         item.phase, item.duration = DONE, (now - (item.started or now)) / item.group_size
 
     def _finish_group(self, group: Group, outcome: events.Outcome, value: Any, now: float) -> None:

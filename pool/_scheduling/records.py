@@ -89,6 +89,9 @@ class Task(Request):
         """Orders the tasks that share a place in line."""
         return self.id < other.id
 
+    def note_cost(self, now: float) -> None:
+        """It is about to end in failure, perhaps before its worker has said what it cost."""
+
     def is_paused(self) -> bool:
         """Whether it is a stream that can send no more until its reader reads on."""
         return False
@@ -102,6 +105,9 @@ class Group(Task):
     def add(self, item: Any) -> BaseException | None:
         """Make the item one of the `members`, or return why it cannot be sent."""
         raise NotImplementedError
+
+    def note_cost_of(self, item: Any, now: float) -> None:
+        """The item is about to end before the group does."""
 
     def split(self, outcome: Outcome, value: Any) -> list[tuple[Task, Outcome, Any]]:
         """How each unfinished member ends, given how the group has."""

@@ -26,11 +26,13 @@ CREDIT = 13  # `credit` is how much of a stream's window its reader has freed.
 TRIM = 14  # Give back the memory that is kept for reuse.
 STOP_CHUNK = 17  # Answered by an ITEM with no body. Its `credit` is the count of finished items.
 SAMPLE = 40  # `credit` is 1 to start sending SAMPLES, and 0 to stop.
+REPORT_COST = 50  # Answered by COST, if the task is running.
 
 # Worker to pool:
 READY = 20
 START_FAILED = 21
-RESULT = 22  # Has `ended`, on the monotonic clock, `run_time` and `cpu_time`.
+# Has `ended`, on the monotonic clock, `run_time` and `cpu_time`. `credit` is the CPU clock.
+RESULT = 22
 ERROR = 23  # Has the same fields as RESULT.
 ITEM = 24  # `credit` is how much of the stream's window the item takes.
 STATUS = 25  # `run_time` is the time so far, or OFF_CLOCK. The body is the stack.
@@ -39,9 +41,12 @@ PROGRESS = 27  # The body is `done` and `total`.
 IMPORTED = 28  # The body names a module, and `run_time` is how long its import took.
 EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
 SAMPLES = 41  # Stacks for a profile. `ended` is the worker's monotonic clock.
+COST = 51  # `cpu_time` and `credit` are as in RESULT, and the body is MEMORY.
 
 SAMPLES_EVERY = 0.1
 OFF_CLOCK = -1.0
+UNKNOWN = -1  # For a CPU time or a peak.
+MEASURABLE = 0.005  # A shorter task's memory is not measured.
 MAX_CONCURRENCY = 1024  # The most tickets that can be unread.
 
 # How far a stream may run ahead of its reader: 128 small items, or 1 MiB of larger ones.
@@ -51,6 +56,9 @@ BUFFER_COST = STREAM_WINDOW // 16  # The least for a shared buffer, which takes 
 
 # A task's id, and the time after which it must not start. Whoever reads a ticket owns the task.
 TICKET = Struct("<qd")
+# In bytes: a task's peak, and what of the worker is files or shared memory, and the template's.
+# Then whether the worker resets its high-water mark between tasks.
+MEMORY = Struct("<qqq?")
 
 # The fields of a frame: kind, route, task_id, ended, run_time, cpu_time, credit, body. `route` says
 # where the frame's value is: see `Endpoint`. A plain tuple, since one is made for every task.

@@ -14,6 +14,7 @@ from .._transport.endpoint import IN_BODY, Endpoint
 from .._transport.fd_passing import Receiver, as_socket
 from .._transport.segments import Segments
 from .._transport.wire import TICKET, Decoder, frame
+from .memory import memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,14 +83,21 @@ class Channel:
         run_time: float = 0.0,
         cpu_time: float = 0.0,
         credit: float = 0,
+        before: bytes = b"",
     ) -> None:
+        """`before` holds frames to go in the same write."""
         # Before taking the lock, so that other threads can send during a long copy.
         segment = None if isinstance(body, bytes) else self.endpoint.store(body)
         with self._lock:
             route = IN_BODY
             if not isinstance(body, bytes):
                 body, route = self.endpoint.send(body, segment)
-            self._write(frame(kind, task_id, body, route, ended, run_time, cpu_time, credit))
+            data = frame(kind, task_id, body, route, ended, run_time, cpu_time, credit)
+            self._write(before + data)
+
+    def write(self, frames: bytes) -> None:
+        with self._lock:
+            self._write(frames)
 
     def _write(self, data: bytes) -> None:
         try:
@@ -115,6 +123,7 @@ class Channel:
         """Give back the memory that is kept for reuse."""
         self.endpoint.segments.trim()
         self.endpoint.array_buffers.trim()
+        memory.is_stale = True
         with self._lock:
             self.endpoint.drop_retired_mailboxes()
         if idle and "t" in getattr(sys, "abiflags", ""):

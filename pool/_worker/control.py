@@ -9,6 +9,7 @@ from .._transport import wire
 from .._transport.codec import dumps
 from .channel import read_frames
 from .clock import clock
+from .meter import Meter
 from .sampler import Sampler
 from .stacks import stacks_of
 
@@ -30,6 +31,7 @@ class Control:
         # For each running automatic chunk, the function that stops it and counts its results.
         self._chunks: dict[int, Callable[[], int]] = {}
         self._channel = channel
+        self.meter = Meter(channel)
         # Keeps the STATUS frames of a task in the order of the states that they report.
         self._lock = RLock()
         # The newest requests for tasks that are not running. A request can come before its task.
@@ -98,6 +100,9 @@ class Control:
             elif kind == wire.STACKS:
                 stacks = stacks_of(list(self.tasks.values()))
                 self._channel.send(wire.STACKS, task_id, dumps(stacks, 5))
+            elif kind == wire.REPORT_COST:
+                if task := self.tasks.get(task_id):
+                    self.meter.report(task)
             elif kind == wire.SAMPLE:
                 self._set_sampling(bool(credit))
             else:
@@ -125,6 +130,8 @@ class Control:
                     stop()  # The time of a chunk that goes on to more items would mean nothing.
                 elapsed = clock.run_time(task) if task else wire.OFF_CLOCK
                 stack = stacks_of([task]).get(task_id, []) if task else []
+                if task:
+                    self.meter.report(task)
                 self._channel.send(wire.STATUS, task_id, dumps(stack, 5), run_time=elapsed)
                 return
         if task is not None:

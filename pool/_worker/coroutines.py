@@ -10,14 +10,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any
 
 from .._in_worker import RunningTask
+from .meter import Meter
 from .threads import start_thread
 
 
 class EventLoop:
     """With concurrency 1 the loop runs in the task's thread, otherwise in a thread of its own."""
 
-    def __init__(self, threaded: bool) -> None:
+    def __init__(self, threaded: bool, meter: Meter) -> None:
         self.loop = asyncio.new_event_loop()
+        meter.watch_loop(self.loop)
         self.thread = start_thread(self._serve, "glasspool-loop") if threaded else None
 
     def _serve(self) -> None:

@@ -36,6 +36,10 @@ class Worker:
         if not config["memory_is_limited"]:  # Memory kept for reuse would count against a limit.
             channel.endpoint.array_buffers = ArrayBuffers(count=2)
         self._control = control
+        if config["concurrency"] > 1:
+            from .lane_meter import LaneMeter
+
+            control.meter = LaneMeter(channel)
         process.slot, process.parent_main = config["slot"], config["parent_main"]
         process.progress_sender = ProgressSender(channel, control)
         self._loader = Loader(control, config["passes_descriptors"])
@@ -60,8 +64,8 @@ class Worker:
         self._follows_caller = self._config["follows_caller"] and directory == current_directory()
         if self._runner.hooks is not None:
             self._runner.hooks.clean_up()
-        self._runner.reset_cpu()
         flush_output()
+        self._control.meter.open()
         self._channel.send(wire.READY, 0, dumps((list(registry), loaded), 5))
 
     def _initialize(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:

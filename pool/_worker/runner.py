@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from _thread import allocate_lock
-from time import monotonic, process_time
+from time import monotonic
 from types import CoroutineType
 
 from .._errors import SerializationError, UnknownTaskError
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from .coroutines import EventLoop
     from .loader import Loader
 
-# Reading CPU time takes longer than a tiny task, so the last of several is charged for them all.
-_CPU_EVERY = 0.0005
 # Waiting for a stream's reader is run time. The pool wakes a waiting stream at each of its
 # pulses, so a longer wait than this means that the pool is paused.
 _POOL_SILENCE = 0.3
@@ -54,13 +52,11 @@ class Runner:
         self._packer = loader.packer
         self._loop: EventLoop | None = None
         self._lock = allocate_lock()
-        self._cpu = self._cpu_read = 0.0
-
-    def reset_cpu(self) -> None:
-        self._cpu = process_time()
+        self._meter = control.meter
 
     def run(self, kind: int, task_id: int, payload: bytes | ReceivedPayload) -> None:
         task = self.control.begin(task_id)
+        self._meter.start(task)
         if self._threaded:
             context_task.set(task)
         else:
@@ -170,7 +166,7 @@ class Runner:
             from .coroutines import EventLoop
 
             with self._lock:
-                self._loop = self._loop or EventLoop(self._threaded)
+                self._loop = self._loop or EventLoop(self._threaded, self._meter)
             if task:
                 self.control.resume(task, elapsed)
         return self._loop
@@ -197,13 +193,10 @@ class Runner:
         if task.progress is not None:
             process.progress_sender.send(task, is_last=True)
         flush_output()
-        cpu = 0.0
         self.last_end = now = monotonic()
-        if now - self._cpu_read > _CPU_EVERY:
-            before, self._cpu, self._cpu_read = self._cpu, process_time(), now
-            cpu = max(self._cpu - before, 0.0)
+        cpu, cost = self._meter.stop(task, now)
         task.since = None  # The write may have to wait for the pool.
-        self._channel.send(kind, task.id, body, now, run_time, cpu)
+        self._channel.send(kind, task.id, body, now, run_time, cpu, self._meter.clock, cost)
 
 
 def flush_output() -> None:

@@ -19,7 +19,7 @@ import sys
 from _socket import MSG_PEEK
 
 # Bound now, since a preloaded module may have gevent replace them.
-from os import WNOHANG, close, fork, waitpid
+from os import close, fork
 from select import select
 from time import monotonic
 
@@ -28,6 +28,7 @@ from .._platform.import_hooks import CallbackFinder
 from .._transport import fd_passing, wire
 from .._transport.codec import dumps, loads
 from . import process as this_process
+from .memory import memory
 from .programs import own_command
 
 TYPE_CHECKING = False
@@ -245,6 +246,7 @@ class Template:
             from .preload import preloaded
 
             preloaded.enter_worker(number)
+            memory.inherited = self._inherited
         self._child_fds = fds
 
     def _disconnect(self) -> None:
@@ -263,7 +265,7 @@ class Template:
     def _reap(self) -> None:
         while True:
             try:
-                pid, status = waitpid(-1, WNOHANG | os.WUNTRACED | os.WCONTINUED)
+                pid, status, usage = processes.next_child_change()
             except ChildProcessError:
                 return
             if not pid:
@@ -275,7 +277,7 @@ class Template:
                 self._send("stopped", number, not os.WIFCONTINUED(status))
                 continue
             processes.send_signal(-pid)
-            self._send("exited", number, os.waitstatus_to_exitcode(status))
+            self._send("exited", number, os.waitstatus_to_exitcode(status), usage)
             processes.end_sessions({pid})
             close(self._workers.pop(number).lifeline)
 

@@ -125,7 +125,7 @@ class Metrics(Hook):
             for event in burst:
                 durations[event.task].append(event.duration)
                 waits.append(event.wait)
-                cpu += event.cpu
+                cpu += event.cpu or 0.0
             for task, values in durations.items():
                 self._durations[task].add(values)
             self._wait.add(waits)
@@ -148,7 +148,7 @@ class Metrics(Hook):
         if outcome == "rejected" and event.error:
             families.rejections.labels(name, event.error.reason).inc(1, exemplar)
         if event.worker is not None:
-            self._add_cpu(event.cpu)
+            self._add_cpu(event.cpu or 0.0)
             self._durations[task].observe(event.duration, exemplar)
         if event.worker is not None or event.wait:
             self._wait.observe(event.wait, exemplar)

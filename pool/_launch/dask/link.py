@@ -18,6 +18,7 @@ from ..._errors import PoolError
 from ..._loops.inbox import Inbox
 from ..._loops.loop import Callback, Loop
 from ..._platform.forks import disown_after_fork
+from ..._platform.processes import Usage
 from ..._transport.wire import MAX_CONCURRENCY, TICKET
 from ..launcher import LinkListener, WorkerSpec
 from .channel import CHUNK, Channel, Message
@@ -80,6 +81,7 @@ class DaskLink:
         self._inbox: Inbox[Message] = Inbox(self._schedule, self._drain)
         self._over = False
         self._memory = 0
+        self._usage: Usage | None = None  # Only while a dump or the death is being reported.
         self._sent = 0  # Bytes of tickets.
         self._latest = bytearray()  # The tickets of all tasks that can still be unfinished.
         self._session = Session(nodes, spec, self._post)
@@ -101,6 +103,9 @@ class DaskLink:
 
     def memory(self) -> int:
         return self._memory
+
+    def usage(self) -> Usage | None:
+        return self._usage
 
     def is_stopped(self) -> bool:
         return False
@@ -147,7 +152,11 @@ class DaskLink:
             elif name == "output_ended":
                 self._listener.output_ended()
             elif name == "dumped":
-                self._listener.dumped(*args)
+                self._usage = args[1]
+                self._listener.dumped(args[0])
+                self._usage = None
+            elif name == "usage":
+                self._usage = args[0]
             elif name == "displaced":
                 self._listener.displaced()
             elif name == "ended":

@@ -126,10 +126,11 @@ class Relay:
         self.channel.send("output_ended")
 
     def dumped(self, stack: str | None) -> None:
-        self.channel.send("dumped", stack)
+        self.channel.send("dumped", stack, self._link.usage())
 
     def displaced(self) -> None:
         self.channel.send("displaced")
 
     def exited(self, death: Death, unread_tickets: bytes) -> None:
+        self.channel.send("usage", self._link.usage())
         self.channel.send("exited", astuple(death), self._tickets - len(unread_tickets))

@@ -36,6 +36,7 @@ class LocalLink:
         self.first_template: Template | None = None
         self.number = self.pid = self.fatal_size = 0
         self.stopped = False
+        self.final_usage: processes.Usage | None = None
 
         self._memory_limit = memory_limit
         self._loop = loop
@@ -115,6 +116,10 @@ class LocalLink:
             template.catch_up()
         # Keep the last size after a kill, or the start-up memory check would see 0.
         return max(used, self.fatal_size)
+
+    def usage(self) -> processes.Usage | None:
+        is_alive = self.pid and not (self._closed or self.final_usage)
+        return processes.usage(self.pid) if is_alive else self.final_usage
 
     def is_stopped(self) -> bool:
         if self.template is not None:

@@ -42,6 +42,7 @@ class Worker(Protocol):
     number: int
     pid: int
     stopped: bool
+    final_usage: processes.Usage | None
     fatal_size: int
 
     @property
@@ -252,8 +253,10 @@ class Template:
         self._refuse(self._spawning.pop(number), error)
         self._spawn_next()
 
-    def _exited_received(self, number: int, code: int) -> None:
-        self._running.pop(number).end(from_exit_code(code))
+    def _exited_received(self, number: int, code: int, usage: processes.Usage | None) -> None:
+        worker = self._running.pop(number)
+        worker.final_usage = usage
+        worker.end(from_exit_code(code))
 
     def _process_ended(self) -> None:
         if self._over:
