@@ -47,6 +47,8 @@ def _listed(task: TaskStats, start: float) -> dict[str, Any]:
 class History(Hook):
     """An `Executor` writes on its own thread while the server reads on another, hence the lock."""
 
+    needs_caller_context = False
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.id = uuid.uuid4().hex
         self._clock = clock
@@ -100,7 +102,7 @@ class History(Hook):
             failed = outcome != "ok" and outcome != "cancelled"
             if worker is not None:
                 self._ran_at = now
-                self._tallies[task].observe(event.wait, duration, failed)
+                self._tallies[task].observe(event, failed)
                 self._lanes[worker].add(
                     now, task, outcome, duration, event.labels, event.batch_size
                 )

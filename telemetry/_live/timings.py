@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any
 
+from ...events import TaskFinished
+
 PERIOD = 10.0
 PERIODS = 6
 QUANTILES = (0.5, 0.95, 0.99)
@@ -24,11 +26,19 @@ class Tally:
         self.failed = 0
         self.wait: _Histogram = defaultdict(int)
         self.run: _Histogram = defaultdict(int)
+        self.cpu = 0.0
+        self.cpu_count = 0  # The tasks whose CPU time is known.
+        self.memory = 0  # The highest peak.
 
-    def observe(self, wait: float, run: float, failed: bool) -> None:
+    def observe(self, event: TaskFinished, failed: bool) -> None:
         self.failed += failed
-        self.wait[bisect_left(_BOUNDS, wait)] += 1
-        self.run[bisect_left(_BOUNDS, run)] += 1
+        self.wait[bisect_left(_BOUNDS, event.wait)] += 1
+        self.run[bisect_left(_BOUNDS, event.duration)] += 1
+        if event.cpu is not None:
+            self.cpu += event.cpu
+            self.cpu_count += 1
+        if event.memory is not None and event.memory > self.memory:
+            self.memory = event.memory
 
 
 def _merge(histograms: Iterable[_Histogram]) -> _Histogram:
@@ -50,6 +60,11 @@ def _quantiles(histogram: _Histogram) -> list[float] | None:
     buckets = sorted(histogram)
     ranks = list(accumulate(histogram[bucket] for bucket in buckets))
     return [_middle(buckets[bisect_left(ranks, q * ranks[-1])]) for q in QUANTILES]
+
+
+def _mean_cpu(tallies: list[Tally]) -> float | None:
+    count = sum(tally.cpu_count for tally in tallies)
+    return sum(tally.cpu for tally in tallies) / count if count else None
 
 
 class Timings:
@@ -77,6 +92,8 @@ class Timings:
                 "failed": sum(tally.failed for tally in tallies),
                 "wait": _quantiles(waits[task]),
                 "run": _quantiles(_merge(tally.run for tally in tallies)),
+                "cpu": _mean_cpu(tallies),
+                "memory": max(tally.memory for tally in tallies) or None,
             }
             for task, tallies in by_task.items()
         ]

@@ -17,7 +17,7 @@ class Script:
         self.pool._core.bus.publish(kind, fields, None)
         assert self.pool._core.bus.errors == 0
 
-    def run(self, duration, task="work", *, error=None, worker=0, wait=0.0, known=True):
+    def run(self, duration, task="work", *, error=None, worker=0, wait=0.0, known=True, **cost):
         self.now += duration
         self.publish(
             events.TaskFinished,
@@ -29,6 +29,7 @@ class Script:
             worker=worker,
             error=error,
             known=known,
+            **{"cpu": None, "memory": None} | cost,
         )
 
     def fail(self, message, line=1):

@@ -293,6 +293,18 @@ async def test_three_bad_uploads_are_three_incidents(page, listener, make_pool, 
         await expect(page.locator("#incidents .count")).to_have_text(["", "", "×2"])  # noqa: RUF001
 
 
+async def test_cpu_and_memory_are_shown_by_task_where_known(page, listener):
+    script = Script()
+    for cpu, memory in (0.1, 300 * 2**20), (0.3, 100 * 2**20), (None, None):
+        script.run(1, "heavy", cpu=cpu, memory=memory)
+    script.run(1, "lost")
+    async with serving(app_of(script), listener) as url:
+        await page.goto(url)
+        await expect(page.locator("[data-title='Mean CPU']")).to_have_text(["200 ms", "unknown"])
+        memory = page.locator("[data-title='Peak memory']")
+        await expect(memory).to_have_text(["300 MiB", "unknown"])
+
+
 KEY_COLORS = """() => Object.fromEntries([...document.querySelectorAll("#key li")].map(
     (item) => [item.textContent, getComputedStyle(item, "::before").backgroundColor]))"""
 COLOR_AT = """(share) => {

@@ -34,13 +34,15 @@ function keepingPlace(change) {
   }
   change();
   for (const { list, box, row, inBox } of held) {
+    // Even a scroll by nothing would stop one that the reader has begun.
+    if (topInBox(row) === inBox) continue;
     const scroll = box.scrollTop + topInBox(row) - inBox;
     // A short list needs room below it before it can scroll.
     list.style.minHeight = `${scroll + box.clientHeight}px`;
     box.scrollTop = scroll;
   }
   const seen = held.find(({ row, onScreen }) => onScreen < innerHeight && onScreen + row.offsetHeight > 0);
-  if (seen) scrollBy(0, top(seen.row) - seen.onScreen);
+  if (seen && top(seen.row) !== seen.onScreen) scrollBy(0, top(seen.row) - seen.onScreen);
 }
 
 /** Fill the parts of a row, given as text by class name. */

@@ -57,6 +57,8 @@ const COLUMNS = [
   ["Failed", (task) => amount(task.failed)],
   ...percentiles("Wait", "wait"),
   ...percentiles("Run", "run"),
+  ["Mean CPU", (task) => (task.cpu === null ? "unknown" : duration(task.cpu))],
+  ["Peak memory", (task) => (task.memory === null ? "unknown" : bytes(task.memory))],
 ];
 $("columns").append(...COLUMNS.map(([title]) => el("th", {}, title)));
 
