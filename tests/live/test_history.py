@@ -97,7 +97,7 @@ def test_the_items_of_a_batch_share_one_bar_of_its_whole_length(size):
         script.now += 2
         for _ in range(size):
             fields = {"task": "work", "outcome": "ok", "wait": 0, "worker": 0, "known": True}
-            script.publish(events.TaskFinished, **fields, duration=2 / size, batch_size=size)
+            script.publish(events.TaskFinished, **fields, duration=2 / size, cpu=0, batch_size=size)
     bars = script.report()["lanes"][0]["bars"]
     assert [(bar[2] - bar[1], bar[5]) for bar in bars] == [(2000, size)] * 2
 
