@@ -93,6 +93,7 @@ nav:
   - Operations:
       - See into it:
           - metrics.md
+          - task-metrics.md
           - tracing.md
           - logging.md
           - live-page.md

@@ -13,6 +13,7 @@ from ._logs.hook import Logs
 from ._metrics.families import families_of
 from ._metrics.hook import Metrics
 from ._shared import Shared, check_pool
+from ._task_metrics.hook import TaskMetrics
 from ._tracing.hook import Tracing
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def instrument(
         pool: It may be running or not yet started. A second call counts nothing twice.
         registry: By default the global one. Pools with the same name share their series in it.
         tracer_provider: By default the global one. A second one for a pool raises `ValueError`.
-        metrics: False leaves out metrics.
+        metrics: False leaves out metrics, the pool's and those of its tasks.
         traces: False leaves out spans.
         logs: False leaves out incident logs and the records of tasks.
         buckets: The histograms' upper bounds in seconds; by default 20, from 100 µs to 10 minutes.
@@ -81,6 +82,7 @@ def instrument(
     if metrics:
         registry = REGISTRY if registry is None else registry
         wanted[registry] = Metrics(families_of(registry, buckets), shared)
+        wanted["task metrics"] = TaskMetrics(shared)
     if traces:
         wanted["traces"] = Tracing(tracer_provider, shared)
     if logs:

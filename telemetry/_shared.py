@@ -15,7 +15,7 @@ class Shared:
     """The state of one instrumented pool. Its hooks keep it alive."""
 
     def __init__(self) -> None:
-        # Each hook and the function that detaches it, by its registry, "traces" or "logs".
+        # Each hook and the function that detaches it, by its registry or its name.
         self.hooks: dict[object, tuple[Hook, Callable[[], None]]] = {}
         self.handles: Counter[object] = Counter()  # How many handles use each of those.
         self.spans: dict[int, Any] = {}  # By task id. Metrics take their exemplars from them.

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -140,17 +141,14 @@ class Logs(Hook):
         if data is None:  # The worker could not format a record.
             self._shared.dropped["logs"] += 1
             return
-        fields, ids, labels = data
+        fields, error, ids, labels = data
         logger = logging.getLogger(fields["name"])
         if not logger.isEnabledFor(fields["levelno"]):
             return
-        span = trace.INVALID_SPAN
-        if ids is not None:
-            from .._tracing.span_transfer import from_ids
-
-            span = trace.NonRecordingSpan(from_ids(ids))
+        if error is not None:
+            fields["exc_info"] = type(error), error, error.__traceback__
         # Record factories, filters and handlers that look for the current span find the task's.
-        with trace.use_span(span):
+        with _in_span(ids):
             record = logging.makeLogRecord(fields)
             vars(record).update(
                 glasspool_pool=self._name, glasspool_task=task, glasspool_task_id=task_id
@@ -159,4 +157,25 @@ class Logs(Hook):
             vars(record).setdefault("labels", labels)
             vars(record).setdefault("trace_id", ids and f"{ids[0]:032x}")
             vars(record).setdefault("span_id", ids and f"{ids[1]:016x}")
-            logger.handle(record)
+            _handle(logger, record, error)
+
+
+def _in_span(ids: Any) -> AbstractContextManager[object]:
+    if ids is None:
+        return nullcontext()
+    from .._tracing.span_transfer import from_ids
+
+    return trace.use_span(trace.NonRecordingSpan(from_ids(ids)))
+
+
+def _handle(logger: logging.Logger, record: logging.LogRecord, error: BaseException | None) -> None:
+    if error is None:
+        logger.handle(record)
+        return
+    # In an `except` block as in the task, since some formatters ask `sys.exc_info()`.
+    frames = error.__traceback__
+    try:
+        raise error
+    except BaseException:
+        BaseException.with_traceback(error, frames)
+        logger.handle(record)

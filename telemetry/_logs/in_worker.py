@@ -72,7 +72,7 @@ def _forward(logger: logging.Logger, record: logging.LogRecord) -> None:
         _call_handlers(logger, record)
         return
     try:
-        data = _fields(record), _current_span(), _worker.task_labels()
+        data = _fields(record), _error(record), _current_span(), _worker.task_labels()
     except Exception:
         data = None
         logging.Handler().handleError(record)
@@ -82,10 +82,18 @@ def _forward(logger: logging.Logger, record: logging.LogRecord) -> None:
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
+    # structlog and JSON formatters pass a dict for the handler's formatter to lay out.
+    is_structured = type(record.msg) is dict and not record.args
+    message = record.msg if is_structured else record.getMessage()
+    fields = {**vars(record), "msg": message, "args": None, "exc_info": None}
     if record.exc_info and not record.exc_text:
         fields["exc_text"] = _formatter.formatException(record.exc_info)
     return {name: _plain(value) for name, value in fields.items()}
+
+
+def _error(record: logging.LogRecord) -> object:
+    error = record.exc_info[1] if record.exc_info else None
+    return _worker.portable(error) if isinstance(error, BaseException) else None
 
 
 def _plain(value: Any, depth: int = 4) -> Any:

@@ -14,7 +14,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, values
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from .._prometheus import keeps_numbers_in_files
 
 BUCKETS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
@@ -81,7 +83,7 @@ def shared_folder() -> str | None:
         return None
     if not os.path.isdir(folder):
         raise ValueError(f"PROMETHEUS_MULTIPROC_DIR is {folder!r}, which is not a directory")
-    if values.ValueClass is values.MutexValue:
+    if not keeps_numbers_in_files():
         raise ValueError(
             "PROMETHEUS_MULTIPROC_DIR was set after prometheus_client was imported, which is too "
             "late for it to act. Set it in the environment that starts the server."

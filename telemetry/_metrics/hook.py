@@ -10,6 +10,7 @@ from prometheus_client import Histogram
 
 from ... import events
 from ...hooks import Hook, PoolView
+from .._prometheus import bounds_of, numbers_of
 from .._shared import MAX_TASK_NAMES, OTHER, Shared
 from .families import Families, lock, shared_folder
 
@@ -32,9 +33,8 @@ class _BulkHistogram:
 
     def __init__(self, histogram: Histogram) -> None:
         self.observe = histogram.observe
-        self._bounds = histogram._upper_bounds
-        self._sum = histogram._sum
-        self._buckets = histogram._buckets
+        self._bounds = bounds_of(histogram)
+        self._sum, *self._buckets = numbers_of(histogram)
 
     def add(self, values: list[float]) -> None:
         self._sum.inc(sum(values))
@@ -49,6 +49,8 @@ class _BulkHistogram:
 
 class Metrics(Hook):
     """Makes no series, and so no metric file, until the pool starts in this process."""
+
+    needs_caller_context = False
 
     def __init__(self, families: Families, shared: Shared) -> None:
         self._families, self._shared, self._spans = families, shared, shared.spans

@@ -1,5 +1,6 @@
 """A span for each task. The parent owns it, so it survives the worker."""
 
+import sys
 from typing import Any
 
 from opentelemetry import baggage, trace
@@ -23,6 +24,8 @@ class Tracing(Hook):
         self._limits: dict[str, int | None] | None = None  # For the spans that tasks open.
         self._tracer: Tracer | None = None
         self._last_ended = 0
+        # Set by running tasks. They are added last, so that a full span still has the pool's.
+        self._own_attributes: dict[int, dict[str, Any]] = {}
         self._listening = False
 
     def attached(self, pool: PoolView) -> None:
@@ -50,11 +53,12 @@ class Tracing(Hook):
         ids = span.get_span_context()
         if not ids.is_valid:
             return None
-        if span.is_recording():
+        if is_recording := span.is_recording():
             self._spans[task_id] = span
         state = ids.trace_state.to_header() if ids.trace_state else ""
         items = {key: str(value) for key, value in baggage.get_all().items()}
-        return ids.trace_id, ids.span_id, int(ids.trace_flags), state, items
+        sent_ids = ids.trace_id, ids.span_id, int(ids.trace_flags), state
+        return sent_ids, items, task_id if is_recording else None
 
     def _activate(self) -> Tracer:
         from .span_transfer import limits_of
@@ -102,18 +106,50 @@ class Tracing(Hook):
             span.add_event("exception", details)
             span.set_status(StatusCode.ERROR, error.message)
         span.set_attributes(attributes)
+        if own := self._own_attributes.pop(event.task_id, None):
+            self._add_those_that_fit(span, own)
         span.end()
 
+    def _add_those_that_fit(self, span: Any, attributes: dict[str, Any]) -> None:
+        present = getattr(span, "attributes", ())  # Only the SDK's spans show theirs.
+        new = [pair for pair in attributes.items() if pair[0] not in present]
+        span.set_attributes(dict(new[: max(self._max_attributes() - len(present), 0)]))
+
+    def _max_attributes(self) -> int:
+        limit = (self._limits or {}).get("max_span_attributes")
+        return sys.maxsize if limit is None else limit
+
     def received(self, task: str | None, task_id: int | None, record: Any) -> None:
-        """A span that a task opened has ended. None stands for one that was dropped."""
+        """A change to a task's span, or a span that it opened. None is a dropped span."""
         from .span_transfer import deliver
 
         if record is None:
             self._shared.dropped["spans"] += 1
+        elif isinstance(record, tuple):
+            self._change(*record)
         elif self._tracer is not None:
             deliver(record, self._tracer)
 
+    def _change(self, task_id: int, method: str, args: Any) -> None:
+        from .span_transfer import from_ids
+
+        span = self._spans.get(task_id)
+        if span is None or not span.is_recording():
+            return  # The task has timed out or been cancelled, and has not stopped yet.
+        if method == "set_attributes":
+            own = self._own_attributes.setdefault(task_id, {})
+            for key, value in args[0].items():
+                if key in own or len(own) < self._max_attributes():
+                    own[key] = value
+        elif method == "set_status":
+            span.set_status(StatusCode.ERROR, *args)
+        elif method == "add_link":
+            span.add_link(from_ids(args[0]), args[1])
+        else:
+            span.add_event(*args)
+
     def detached(self) -> None:
+        self._own_attributes.clear()
         self._spans.pop(self._last_ended, None)
         while self._spans:
             self._spans.popitem()[1].end()

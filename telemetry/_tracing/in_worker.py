@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
 from ...hooks import WorkerView
 from .span_transfer import Ids, from_ids, has_no_processor, limits_of, to_data, to_ids
+from .task_span import TaskSpan
 
 # For each task. A batch processor's queue is bounded, so more would push out other tasks' spans.
 MAX_SPANS = 1000
@@ -64,10 +65,14 @@ class Scope:
         if not _has_provider:
             _ensure_provider(worker)
         _limits.update(limits or ())
-        self._context = trace.set_span_in_context(
-            trace.NonRecordingSpan(from_ids(carried[:4])), _EMPTY
+        ids, items, task_id = carried  # With no id, the task's span is not being recorded.
+        span = (
+            TaskSpan(from_ids(ids), task_id, worker)
+            if task_id
+            else trace.NonRecordingSpan(from_ids(ids))
         )
-        for key, value in carried[4].items():
+        self._context = trace.set_span_in_context(span, _EMPTY)
+        for key, value in items.items():
             self._context = baggage.set_baggage(key, value, self._context)
 
     def __enter__(self) -> None:

@@ -25,18 +25,18 @@ def from_ids(ids: Ids) -> SpanContext:
     return SpanContext(trace_id, span_id, False, TraceFlags(flags), trace_state)
 
 
-def _text(value: object) -> str:
+def text(value: object) -> str:
     return str.__str__(value if isinstance(value, str) else str(value))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """The SDK lets subclasses through, such as enums, which the parent may be unable to import."""
     if hasattr(value, "items"):
-        return {_text(key): _plain(item) for key, item in value.items()}
+        return {text(key): plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return tuple(map(_plain, value))
+        return tuple(map(plain, value))
     if isinstance(value, str):
-        return _text(value)
+        return text(value)
     kinds: tuple[Any, ...] = bool, int, float, bytes
     return next((kind(value) for kind in kinds if isinstance(value, kind)), None)
 
@@ -44,16 +44,16 @@ def _plain(value: Any) -> Any:
 def to_data(span: ReadableSpan) -> dict[str, Any]:
     scope = span.instrumentation_scope
     return {
-        "name": _text(span.name),
+        "name": text(span.name),
         "context": to_ids(span.context),
         "parent": span.parent and to_ids(span.parent),
         "kind": span.kind.value,
-        "attributes": _plain(span.attributes),
-        "events": [(_text(e.name), _plain(e.attributes), e.timestamp) for e in span.events],
-        "links": [(to_ids(link.context), _plain(link.attributes)) for link in span.links],
-        "status": (span.status.status_code.value, _plain(span.status.description)),
+        "attributes": plain(span.attributes),
+        "events": [(text(e.name), plain(e.attributes), e.timestamp) for e in span.events],
+        "links": [(to_ids(link.context), plain(link.attributes)) for link in span.links],
+        "status": (span.status.status_code.value, plain(span.status.description)),
         "times": (span.start_time, span.end_time),
-        "scope": (scope.name, scope.version, scope.schema_url, _plain(scope.attributes))
+        "scope": (scope.name, scope.version, scope.schema_url, plain(scope.attributes))
         if scope
         else ("",),
     }

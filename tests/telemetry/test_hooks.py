@@ -126,6 +126,8 @@ def test_telemetry_uses_no_private_attribute_of_a_pool():
     # These belong to dependencies: see test_private_apis.py.
     allowed = {"_upper_bounds", "_sum", "_buckets", "_cache", "_TRACER_PROVIDER", "_span_limits"}
     allowed |= {"_active_span_processor", "_span_processors", "_getframe"}
+    allowed |= {"_name", "_documentation", "_labelnames", "_labelvalues", "_value", "_count"}
+    allowed |= {"_names_to_collectors"}
     found = set()
     for path in (ROOT / "telemetry").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

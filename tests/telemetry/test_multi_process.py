@@ -37,7 +37,10 @@ def env(folder):
 
 
 def writers(folder, kind=""):
-    return {int(file.stem.rpartition("_")[2]) for file in folder.glob(f"{kind}*.db")}
+    return {
+        int(file.stem.rpartition("_")[2].removesuffix("-tasks"))
+        for file in folder.glob(f"{kind}*.db")
+    }
 
 
 @pytest.mark.parametrize("server", SERVERS)
@@ -166,6 +169,7 @@ def test_recycled_workers_leave_no_files_and_lose_no_spans(folder, env):
     assert (done.returncode, done.stderr) == (0, "")
     assert Scrape.of_text(done.stdout)("worker_exits_total", reason="max-tasks") >= 498
     assert len(writers(folder)) == 1
+    assert "own_total 10.0" in done.stdout.splitlines()
 
 
 def test_a_scrape_passes_over_a_file_that_has_only_just_been_made(folder):

@@ -8,9 +8,10 @@ import os
 import subprocess
 import sys
 from math import inf
+from types import SimpleNamespace
 
-from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
-from prometheus_client import Histogram, multiprocess, values
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanLimits, TracerProvider
+from prometheus_client import Counter, Histogram, Summary, multiprocess, values
 
 
 def python(program, **env):
@@ -19,7 +20,7 @@ def python(program, **env):
 
 
 def test_prometheus_histogram_has_upper_bounds_buckets_and_sum(registry):
-    """`_metrics.hook._BulkHistogram`."""
+    """`_prometheus.bounds_of` and `numbers_of`."""
     histogram = Histogram("h", "", buckets=[1, 2], registry=registry)
     assert histogram._upper_bounds == [1, 2, inf]
     histogram._buckets[1].inc(3)
@@ -29,7 +30,7 @@ def test_prometheus_histogram_has_upper_bounds_buckets_and_sum(registry):
 
 
 def test_prometheus_value_class_is_mutex_value_only_without_a_shared_directory(tmp_path):
-    """`_metrics.families.shared_folder`."""
+    """`_prometheus.keeps_numbers_in_files`."""
     assert values.ValueClass is values.MutexValue
     program = "from prometheus_client.values import *; print(ValueClass is MutexValue)"
     assert python(program, PROMETHEUS_MULTIPROC_DIR=str(tmp_path)) == ["False"]
@@ -110,3 +111,54 @@ def test_logging_passes_every_record_through_logger_call_handlers(monkeypatch, c
     monkeypatch.setattr(logging.Logger, "callHandlers", lambda _, record: taken.append(record.msg))
     logging.getLogger("private.calls").error("taken")
     assert (taken, caplog.records) == (["taken"], [])
+
+
+def test_prometheus_metrics_have_name_documentation_labelnames_and_labelvalues():
+    """`_prometheus.definition_of` and `label_values_of`."""
+    series = Counter("c_total", "Help.", ["a"], namespace="n", registry=None).labels(1)
+    assert (series._name, series._documentation) == ("n_c", "Help.")
+    assert (series._labelnames, series._labelvalues) == (("a",), ("1",))
+
+
+def test_prometheus_counter_has_value_and_summary_has_sum_and_count():
+    """`_prometheus.numbers_of`."""
+    (counter := Counter("c", "", registry=None)).inc(2)
+    (summary := Summary("s", "", registry=None)).observe(3)
+    assert (counter._value.get(), summary._sum.get(), summary._count.get()) == (2, 3, 1)
+
+
+def test_prometheus_registry_has_names_to_collectors(registry):
+    """`_prometheus.registered`."""
+    counter = Counter("c_total", "", registry=registry)
+    assert registry._names_to_collectors["c"] is counter
+
+
+def test_prometheus_series_call_mutex_value_inc_themselves_with_the_amount(monkeypatch):
+    """`_prometheus.watch_sums`."""
+    calls = []
+
+    def inc(_, amount):
+        calls.append((sys._getframe(1).f_locals["self"], amount))
+
+    monkeypatch.setattr(values.MutexValue, "inc", inc)
+    for kind, method in (Counter, "inc"), (Histogram, "observe"), (Summary, "observe"):
+        getattr(series := kind("m", "", registry=None), method)(7)
+        assert calls.count((series, 7)) == 1
+
+
+def test_prometheus_multi_process_value_writes_a_file_named_after_its_owner(tmp_path):
+    """`_prometheus.file_writer`."""
+    program = """
+from prometheus_client.values import MultiProcessValue
+MultiProcessValue(lambda: "1-tasks")("counter", "c", "c_total", ["a"], ["b"], "Help.").inc(2)
+"""
+    python(program, PROMETHEUS_MULTIPROC_DIR=str(tmp_path))
+    [family] = multiprocess.MultiProcessCollector.merge([str(tmp_path / "counter_1-tasks.db")])
+    assert [sample[:3] for sample in family.samples] == [("c_total", {"a": "b"}, 2)]
+
+
+def test_opentelemetry_record_exception_only_calls_add_event():
+    """`_tracing.task_span.TaskSpan`."""
+    events = []
+    Span.record_exception(SimpleNamespace(add_event=lambda **e: events.append(e)), KeyError())
+    assert [event["name"] for event in events] == ["exception"]
