@@ -26,6 +26,9 @@ class PoolView(Protocol):
     def tasks(self, limit: int | None = None) -> list[TaskStats]:
         """As `Pool.tasks`, or only the oldest `limit`, which is quick with thousands waiting."""
 
+    def oldest_wait(self) -> float | None:
+        """Seconds that the oldest waiting task has waited, or None. Quick for any queue."""
+
     def worker_memory(self) -> list[int]:
         """Each worker's own resident bytes. This asks the system, which `stats` never does."""
 

@@ -12,7 +12,7 @@ receivers:
 # Each alert mutes the milder ones that only repeat it.
 inhibit_rules:
   - source_matchers: ['alertname="GlasspoolNoLiveWorker"']
-    target_matchers: ['alertname=~"GlasspoolWorkersBelowTarget|GlasspoolSlotDead"']
+    target_matchers: ['alertname=~"GlasspoolWorkersBelowTarget|GlasspoolSlotDead|GlasspoolQueueStalled"']
     equal: [job, instance, pool]
   - source_matchers: ['alertname="GlasspoolCrashLoop"']
     target_matchers: ['alertname="GlasspoolWorkerCrashed"']

@@ -14,6 +14,7 @@ REFUSALS = series("rejections_total")
 LIVE_WORKERS = series("workers", 'state=~"idle|busy"')
 # An idle pool reports a start time of +Inf, which this turns into an age of 0.
 OLDEST_AGE = f"clamp_min(time() - {series('oldest_task_start_time_seconds')}, 0)"
+OLDEST_WAIT = f"clamp_min(time() - {series('oldest_queued_task_submit_time_seconds')}, 0)"
 
 STATE_COLORS = {
     "busy": "blue",
@@ -74,7 +75,7 @@ def _health() -> list[Builder[Panel]]:
             unit="short",
             colors=[(None, "green"), (0.5, "red")],
             decimals=0,
-        ),
+        ).span(3),
         single(
             5,
             "Refusals",
@@ -83,7 +84,7 @@ def _health() -> list[Builder[Panel]]:
             unit="short",
             colors=[(None, "green"), (0.5, "orange")],
             decimals=0,
-        ),
+        ).span(3),
         single(
             6,
             "Oldest task",
@@ -91,7 +92,15 @@ def _health() -> list[Builder[Panel]]:
             f"max({OLDEST_AGE})",
             unit="s",
             colors=[(None, "green"), (60, "orange"), (300, "red")],
-        ),
+        ).span(3),
+        single(
+            9,
+            "Oldest wait",
+            "How long the oldest waiting task has waited.",
+            f"max({OLDEST_WAIT})",
+            unit="s",
+            colors=[(None, "green"), (10, "orange"), (60, "red")],
+        ).span(3),
         graph(
             7,
             "Tasks by outcome",
@@ -129,6 +138,7 @@ def _saturation() -> list[Builder[Panel]]:
             Line(total(series("queue_depth"), "pool"), "{{pool}}"),
             Line(total(series("queue_capacity"), "pool"), "{{pool}} capacity", limit=True),
             unit="short",
+            width=6,
         ),
         graph(
             11,
@@ -136,6 +146,7 @@ def _saturation() -> list[Builder[Panel]]:
             "The fullest server process, which refuses tasks while the sum still shows room.",
             Line(f"max by (pool) ({series('queue_utilization_ratio')})", "{{pool}}"),
             unit="percentunit",
+            width=6,
         ).axis_soft_max(1),
         graph(
             12,
@@ -143,6 +154,15 @@ def _saturation() -> list[Builder[Panel]]:
             "Time from submission to start, with tasks that gave up waiting. Dots open traces.",
             *_percentiles(waits),
             unit="s",
+            width=6,
+        ),
+        graph(
+            16,
+            "Oldest waiting task",
+            "A line that keeps climbing is a task that cannot start. Queue wait does not show it.",
+            Line(f"max by (instance, pool) ({OLDEST_WAIT})", "{{pool}} {{instance}}"),
+            unit="s",
+            width=6,
         ),
         graph(
             13,
@@ -175,11 +195,8 @@ def _failures() -> list[Builder[Panel]]:
             20,
             "Failures by task",
             "Dots open the trace of a failed task, which holds the worker's stack.",
-            Line(
-                rate(series("task_failures_total"), "task, outcome"),
-                "{{task}} {{outcome}}",
-                exemplars=True,
-            ),
+            # Grafana keeps one exemplar a step for each query, so errors would hide a timeout's.
+            *map(_failures_by_task, ("error", "timeout", "crash", "rejected")),
             unit="ops",
             width=24,
         ),
@@ -206,6 +223,11 @@ def _failures() -> list[Builder[Panel]]:
             unit="opm",
         ),
     ]
+
+
+def _failures_by_task(outcome: str) -> Line:
+    failures = series("task_failures_total", f'outcome="{outcome}"')
+    return Line(rate(failures, "task, outcome"), "{{task}} {{outcome}}", exemplars=True)
 
 
 def _resources() -> list[Builder[Panel]]:

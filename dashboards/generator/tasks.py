@@ -1,4 +1,4 @@
-"""The Tasks dashboard: rate, failures and run time, by task."""
+"""The Tasks dashboard: rate, failures, run time and cost, by task."""
 
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Dashboard, Panel
@@ -12,13 +12,15 @@ RUNS = series("task_duration_seconds_count", CHOSEN)
 SECONDS = series("task_duration_seconds_sum", CHOSEN)
 BUCKETS = series("task_duration_seconds_bucket", CHOSEN)
 FAILURES = series("task_failures_total", CHOSEN)
+CPU = series("task_cpu_usage_seconds_total", CHOSEN)
+PEAKS = series("task_peak_memory_bytes_bucket", CHOSEN)
 
 
 def tasks() -> Dashboard:
     return board(
         "Tasks",
-        "Rate, failures and run time of each task in glasspool worker pools.",
-        {"Load": _load(), "Failures": _failures(), "Run time": _run_time()},
+        "Rate, failures, run time and cost of each task in glasspool worker pools.",
+        {"Load": _load(), "Failures": _failures(), "Run time": _run_time(), "Cost": _cost()},
         label_variable("task", series("task_duration_seconds_count")),
     )
 
@@ -31,10 +33,12 @@ def _load() -> list[Builder[Panel]]:
             "Tasks in the time range",
             "Sorted by the worker time that each took. Names past a pool's first 100 are 'other'.",
             Column("Worker time", in_range(SECONDS, "pool, task"), "s"),
+            Column("CPU time", in_range(CPU, "pool, task"), "s"),
             Column("Runs", in_range(RUNS, "pool, task"), "short", decimals=0),
             Column("Failures", in_range(FAILURES, "pool, task"), "short", decimals=0),
             Column("p50", quantile(0.5, buckets), "s"),
             Column("p99", quantile(0.99, buckets), "s"),
+            Column("Memory p99", quantile(0.99, in_range(PEAKS, "pool, task, le")), "bytes"),
         ),
         graph(
             2,
@@ -101,5 +105,28 @@ def _run_time() -> list[Builder[Panel]]:
             "Run time distribution",
             "Two bands mean two kinds of input, which percentiles blur. Dots open traces.",
             rate(BUCKETS, "le"),
+        ),
+    ]
+
+
+def _cost() -> list[Builder[Panel]]:
+    return [
+        graph(
+            30,
+            "CPUs used by task",
+            "CPU seconds per second, counted when a task ends.",
+            Line(rate(CPU, "task"), "{{task}}"),
+            unit="short",
+            width=12,
+            stacked=True,
+        ),
+        graph(
+            31,
+            "Peak memory by task",
+            "99th percentile of the worker's peak during a task, to within a factor of 2. "
+            "Tasks of under 5 ms are not measured. Dots open traces.",
+            Line(quantile(0.99, rate(PEAKS, "task, le")), "{{task}}", exemplars=True),
+            unit="bytes",
+            width=12,
         ),
     ]

@@ -130,6 +130,20 @@ groups:
           runbook: docs/runbook.md#glasspoolqueuewaithigh
           dashboard_url: http://127.0.0.1:3000/d/glasspool-overview?viewPanel=12&var-job={{ urlquery $labels.job }}&var-instance={{ urlquery $labels.instance }}&var-pool={{ urlquery $labels.pool }}
 
+      # With no task waiting the gauge is +Inf, so the age is -Inf.
+      - alert: GlasspoolQueueStalled
+        expr: time() - glasspool_oldest_queued_task_submit_time_seconds > 60
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A task has waited over a minute to start.
+          description: >-
+            A task in pool {{ $labels.pool }} on {{ $labels.instance }} has been waiting for
+            {{ $value | humanizeDuration }}.
+          runbook: docs/runbook.md#glasspoolqueuestalled
+          dashboard_url: http://127.0.0.1:3000/d/glasspool-overview?viewPanel=16&var-job={{ urlquery $labels.job }}&var-instance={{ urlquery $labels.instance }}&var-pool={{ urlquery $labels.pool }}
+
   - name: glasspool-tasks
     rules:
       # Not task_failures_total: its series start at 1, so increase() misses a first timeout.

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from .._loops.loop import Waiter
     from .._pickling.exceptions import Report
     from .._transport.codec import Payload, ReceivedPayload
-    from .costs import Costs
 
 next_id = itertools.count(1).__next__
 
@@ -63,8 +62,9 @@ class Call(Task):
     def cost_so_far(self, now: float) -> tuple[float | None, int | None]:
         if self.slot is None or self.started is None or self.cost_known_at == NEVER:
             return self.cpu, self.memory
-        costs: Costs = self.slot.worker.costs  # type: ignore[attr-defined]
-        return costs.so_far(self, now)
+        connection: Any = self.slot.worker
+        cpu, memory = connection.costs.so_far(self, now)
+        return cpu, memory
 
     def is_awaited(self) -> bool:
         return self.waiter is not None and not self.waiter.done()

@@ -7,6 +7,7 @@ from itertools import islice
 from time import monotonic
 
 from .._scheduling.records import Task
+from .._scheduling.states import AHEAD, QUEUED
 from .._stats import TaskStats
 from .driver import Driver
 from .inspect import task_stats
@@ -25,6 +26,16 @@ def list_tasks(
     now = monotonic()
     oldest_first = (tasks[id_] for id_ in sorted(tasks) if tasks[id_].outcome is None)
     return [task_stats(task, now) for task in islice(oldest_first, limit)]
+
+
+def oldest_wait(driver: Driver | None) -> float | None:
+    tasks = unfinished(driver)
+    if driver is None or not (tasks and driver.scheduler.queue.count):
+        return None
+    # The table is in order of submission, so only running tasks can come before the one sought.
+    in_order = tasks.values() if driver.loop.is_current() else tasks.copy().values()
+    oldest = next((task for task in in_order if task.phase in (QUEUED, AHEAD)), None)
+    return None if oldest is None else monotonic() - oldest.submitted
 
 
 def abort_task(driver: Driver | None, task_id: int) -> bool:

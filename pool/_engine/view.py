@@ -13,7 +13,7 @@ from ..hooks import Hook
 from .call import Call
 from .core import Core
 from .observer import Observer
-from .task_list import list_tasks, unfinished
+from .task_list import list_tasks, oldest_wait, unfinished
 
 
 def full_stats(core: Core) -> PoolStats:
@@ -78,6 +78,9 @@ class View:
 
     def tasks(self, limit: int | None = None) -> list[TaskStats]:
         return list_tasks(self._core.driver, limit=limit)
+
+    def oldest_wait(self) -> float | None:
+        return oldest_wait(self._core.driver)
 
     def worker_memory(self) -> list[int]:
         driver = self._core.driver

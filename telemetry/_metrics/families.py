@@ -22,6 +22,7 @@ BUCKETS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
     *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0),
 )
+MEMORY_BUCKETS = tuple(float(1 << power) for power in range(24, 36))  # 16 MiB to 32 GiB.
 
 lock = threading.RLock()
 _by_registry: weakref.WeakKeyDictionary[CollectorRegistry, Families] = weakref.WeakKeyDictionary()
@@ -46,6 +47,10 @@ class Families:
         self.failures = counter("task_failures_total", "Failed tasks, by name.", "task", "outcome")
         self.duration = histogram("task_duration_seconds", "Run time of tasks.", "task")
         self.cpu = counter("task_cpu_seconds_total", "CPU time that workers spent on tasks.")
+        self.cpu_by_task = counter("task_cpu_usage_seconds_total", "CPU time, by name.", "task")
+        self.peak_memory = histogram(
+            "task_peak_memory_bytes", "A worker's peak in a task.", "task", buckets=MEMORY_BUCKETS
+        )
         self.wait = histogram("queue_wait_seconds", "Time until a task started or gave up.")
         self.startup = histogram("worker_startup_seconds", "Time from spawn to ready.")
         self.crashes = counter("worker_crashes_total", "Unplanned deaths.", "cause", "signal")
@@ -63,6 +68,11 @@ class Families:
         self.shared = gauge("shared_memory_bytes", "sum", "Shared memory kept for large messages.")
         self.oldest = gauge(
             "oldest_task_start_time_seconds", "min", "Unix time at which the oldest task started."
+        )
+        self.oldest_queued = gauge(
+            "oldest_queued_task_submit_time_seconds",
+            "min",
+            "Unix time at which the oldest waiting task was submitted.",
         )
 
     def describe(self) -> list[Any]:

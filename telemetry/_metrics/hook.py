@@ -3,6 +3,7 @@
 import time
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from functools import cached_property, partial
 from math import inf
 from typing import get_args
 
@@ -47,6 +48,22 @@ class _BulkHistogram:
             start = end
 
 
+class _TaskSeries:
+    """The series of one task name."""
+
+    def __init__(self, families: Families, pool: str, task: str) -> None:
+        self.duration = _BulkHistogram(families.duration.labels(pool, task))
+        self.add_cpu = families.cpu_by_task.labels(pool, task).inc
+        self._make_memory = partial(families.peak_memory.labels, pool, task)
+        for outcome in _FAILURES:
+            families.failures.labels(pool, task, outcome)
+
+    @cached_property
+    def memory(self) -> _BulkHistogram:
+        """Made when first needed, since many tasks are always too short to measure."""
+        return _BulkHistogram(self._make_memory())
+
+
 class Metrics(Hook):
     """Makes no series, and so no metric file, until the pool starts in this process."""
 
@@ -56,8 +73,10 @@ class Metrics(Hook):
         self._families, self._shared, self._spans = families, shared, shared.spans
         self._successes: list[events.TaskFinished] = []  # Not counted yet.
         # A scrape counts them first, unless it is another process that answers it.
-        self._count_at = 1 if shared_folder() else _MAX_UNCOUNTED
-        self._durations: dict[str, _BulkHistogram] = {}
+        self._is_read_by_others = shared_folder() is not None
+        self._count_at = 1 if self._is_read_by_others else _MAX_UNCOUNTED
+        self._tasks: dict[str, _TaskSeries] = {}
+        self._shows_a_wait = False  # Whether a task was waiting when the gauge was last set.
 
     def attached(self, pool: PoolView) -> None:
         self._pool, self._name = pool, pool.name
@@ -96,17 +115,15 @@ class Metrics(Hook):
             families.startup.labels(name)
             families.hooks.add(self)
         self._pool.on("task:finished", self._finished)
+        if self._is_read_by_others:
+            self._pool.on("task:queued", lambda _: None)  # So that `flush` follows a submission.
         self._pool.on("pool:closed", lambda _: self.refresh())
         for change in "ready", "respawned", "crash", "exit":
             self._pool.on(f"worker:{change}", self._worker_changed)
         self.refresh()
 
     def _finished(self, event: events.TaskFinished) -> None:
-        if (
-            event.outcome == "ok"
-            and event.task in self._durations
-            and event.task_id not in self._spans
-        ):
+        if event.outcome == "ok" and event.task in self._tasks and event.task_id not in self._spans:
             self._successes.append(event)
         else:
             self._count_one(event)
@@ -114,6 +131,10 @@ class Metrics(Hook):
     def flush(self) -> None:
         if len(self._successes) >= self._count_at:
             self._count_successes()
+        # Not left to the next tick, which does not come if the event loop is blocked.
+        if self._is_read_by_others and bool(self._pool.queued()) != self._shows_a_wait:
+            with lock:
+                self._set_oldest_queued()
 
     def _count_successes(self) -> None:
         """Count many together, since each update of a metric takes a lock."""
@@ -122,18 +143,19 @@ class Metrics(Hook):
         with lock:
             burst = self._successes[:]
             del self._successes[: len(burst)]
-            durations: defaultdict[str, list[float]] = defaultdict(list)
-            waits, cpu = [], 0.0
+            by_task: defaultdict[str, list[events.TaskFinished]] = defaultdict(list)
             for event in burst:
-                durations[event.task].append(event.duration)
-                waits.append(event.wait)
-                cpu += event.cpu or 0.0
-            for task, values in durations.items():
-                self._durations[task].add(values)
-            self._wait.add(waits)
+                by_task[event.task].append(event)
+            for task, ended in by_task.items():
+                series = self._tasks[task]
+                series.duration.add([event.duration for event in ended])
+                if cpu := sum([event.cpu or 0.0 for event in ended]):
+                    self._add_cpu(cpu)
+                    series.add_cpu(cpu)
+                if peaks := [float(event.memory) for event in ended if event.memory is not None]:
+                    series.memory.add(peaks)
+            self._wait.add([event.wait for event in burst])
             self._count["ok"](len(burst))
-            if cpu:
-                self._add_cpu(cpu)
 
     def _count_one(self, event: events.TaskFinished) -> None:
         exemplar = None
@@ -150,20 +172,23 @@ class Metrics(Hook):
         if outcome == "rejected" and event.error:
             families.rejections.labels(name, event.error.reason).inc(1, exemplar)
         if event.worker is not None:
-            self._add_cpu(event.cpu or 0.0)
-            self._durations[task].observe(event.duration, exemplar)
+            series = self._tasks[task]
+            series.duration.observe(event.duration, exemplar)
+            if event.cpu:
+                self._add_cpu(event.cpu)
+                series.add_cpu(event.cpu)
+            if event.memory is not None:
+                series.memory.observe(event.memory, exemplar)
         if event.worker is not None or event.wait:
             self._wait.observe(event.wait, exemplar)
 
     def _label(self, event: events.TaskFinished) -> str:
-        task, seen = event.task, self._durations
+        task, seen = event.task, self._tasks
         if task not in seen:
             if not event.known or len(seen) - (OTHER in seen) >= MAX_TASK_NAMES:
                 task = OTHER
             if task not in seen:
-                seen[task] = _BulkHistogram(self._families.duration.labels(self._name, task))
-                for outcome in _FAILURES:
-                    self._families.failures.labels(self._name, task, outcome)
+                seen[task] = _TaskSeries(self._families, self._name, task)
         return task
 
     def _worker_changed(self, event: events.Event) -> None:
@@ -221,3 +246,11 @@ class Metrics(Hook):
             (families.oldest, min(starts, default=inf)),
         ):
             gauge.labels(name).set(value)
+        self._set_oldest_queued()
+
+    def _set_oldest_queued(self) -> None:
+        """A time and not an age, so that it stays right while nothing can set it."""
+        hooks = [hook for hook in self._families.hooks if hook._name == self._name]
+        waits = [wait for hook in hooks if (wait := hook._pool.oldest_wait()) is not None]
+        self._shows_a_wait = bool(self._pool.queued())
+        self._families.oldest_queued.labels(self._name).set(time.time() - max(waits, default=-inf))

@@ -84,6 +84,10 @@ class Tracing(Hook):
         }
         for name, value in event.labels.items():
             attributes[f"glasspool.label.{name}"] = value
+        if event.worker is not None and event.cpu is not None:
+            attributes["glasspool.task.cpu"] = event.cpu
+        if event.memory is not None:
+            attributes["glasspool.task.memory"] = event.memory
         if event.batch_size:
             attributes["glasspool.task.batch_size"] = event.batch_size
         if not event.known:

@@ -32,6 +32,7 @@ class Minute:
     queued: int = 2
     capacity: float = 100
     oldest_age: float = 1
+    oldest_wait: float = 0.005
     memory: float = 100e6
     memory_limit: float = 1e9
     new_process: bool = False
@@ -42,7 +43,7 @@ class Minute:
 
 
 HEALTHY = Minute()
-IDLE = Minute(ok=0, idle=4, busy=0, queued=0, oldest_age=-inf)
+IDLE = Minute(ok=0, idle=4, busy=0, queued=0, oldest_age=-inf, oldest_wait=-inf)
 EMPTY = IDLE.but(target=0, idle=0, memory=0)
 
 
@@ -108,6 +109,10 @@ def _counts(m):
     yield "worker_exits_total", {"reason": "max-tasks"}, m.recycled
     yield "worker_respawns_total", {}, m.recycled + m.worker_crashes
     yield "task_cpu_seconds_total", {}, ran * 0.25
+    yield "task_cpu_usage_seconds_total", {"task": "resize"}, ran * 0.25
+    yield from _histogram(
+        "task_peak_memory_bytes", {"task": "resize"}, ran, 1e8, (2**26, 2**27, inf)
+    )
     yield "listener_errors_total", {}, 0
     yield "telemetry_dropped_total", {"kind": "spans"}, 0
     yield from _histogram("task_duration_seconds", {"task": "resize"}, ran, 0.3)
@@ -115,11 +120,11 @@ def _counts(m):
     yield from _histogram("worker_startup_seconds", {}, m.recycled + m.worker_crashes, 0.02)
 
 
-def _histogram(metric, labels, count, seconds):
-    for bound in BOUNDS:
-        yield f"{metric}_bucket", {**labels, "le": _number(bound)}, count * (seconds <= bound)
+def _histogram(metric, labels, count, value, bounds=BOUNDS):
+    for bound in bounds:
+        yield f"{metric}_bucket", {**labels, "le": _number(bound)}, count * (value <= bound)
     yield f"{metric}_count", labels, count
-    yield f"{metric}_sum", labels, count * seconds
+    yield f"{metric}_sum", labels, count * value
 
 
 def _gauges(m, now):
@@ -133,3 +138,4 @@ def _gauges(m, now):
     yield "worker_memory_limit_bytes", {}, m.memory_limit
     yield "shared_memory_bytes", {}, 0
     yield "oldest_task_start_time_seconds", {}, now - m.oldest_age
+    yield "oldest_queued_task_submit_time_seconds", {}, now - m.oldest_wait

@@ -49,6 +49,10 @@ FAULTS = {
         {"QueueNearFull": POOL},
     ),
     "slow queue": (episode(*lasting(15, wait=5)), {"QueueWaitHigh": POOL}),
+    "nothing starts or ends": (
+        episode(*(HEALTHY.but(ok=0, oldest_wait=60 * age) for age in range(4))),
+        {"QueueStalled": POOL},
+    ),
     "first timeout": (episode(*lasting(1, timeout=1)), {"TaskTimeouts": POOL}),
     "stuck task": (
         episode(*(HEALTHY.but(oldest_age=60 * age) for age in range(9))),
@@ -94,6 +98,7 @@ HARMLESS = {
     "a few task errors": episode(*lasting(30, error=30)),
     "rare errors in a quiet pool": episode(*[IDLE.but(error=1), IDLE] * 10, around=IDLE),
     "callers that cancel": episode(*lasting(30, cancelled=300)),
+    "one long wait": episode(*lasting(1, oldest_wait=90)),
     "a brief backlog": episode(*lasting(2, queued=100, wait=5)),
 }
 

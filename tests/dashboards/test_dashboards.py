@@ -92,6 +92,14 @@ def test_failures_and_run_times_ask_for_exemplars(board):
     assert "glasspool_task_duration_seconds_bucket" in asking
 
 
+def test_no_outcome_can_hide_the_exemplars_of_another(board):
+    """Grafana keeps one exemplar a step for each query."""
+    asking = [q for q in raw_queries(board) if q.exemplars and "task_failures_total" in q.expr]
+    outcomes = [re.findall(r'outcome="(\w+)"', query.expr) for query in asking]
+    assert all(len(chosen) == 1 for chosen in outcomes)
+    assert {"error", "timeout", "crash"} <= {chosen for [chosen] in outcomes}
+
+
 def check(expr, *values):
     samples = [{"labels": "{}", "value": value} for value in values]
     return {"expr": expr, "eval_time": "10m", "exp_samples": samples}
@@ -121,8 +129,10 @@ def test_no_query_shows_a_pool_that_was_not_chosen(tmp_path):
             {"Missing workers": 2, "Throughput": 10, "Bad outcomes": 0.2, "Oldest task": 42},
         ),
         (TROUBLED, {"Crashes": 5, "Refusals": 20}),
+        (IDLE, {"Oldest wait": 0}),
+        (HEALTHY.but(oldest_wait=85), {"Oldest wait": 85}),
     ],
-    ids=["idle", "degraded", "troubled"],
+    ids=["idle", "degraded", "troubled", "none waits", "stalled"],
 )
 def test_the_headline_numbers_are_right(minute, shown, tmp_path):
     exprs = {q.source: q.expr for q in filled_queries(rate_interval="4m", time_range="5m")}

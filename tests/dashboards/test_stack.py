@@ -90,12 +90,12 @@ def test_services_address_each_other_by_their_names_and_ports(services):
 
 def test_exemplars_are_stored_and_link_to_jaeger(services):
     sources = {s["type"]: s for s in provisioned(services, "datasources")["datasources"]}
-    direct, explore = sources["prometheus"]["jsonData"]["exemplarTraceIdDestinations"]
+    [direct] = sources["prometheus"]["jsonData"]["exemplarTraceIdDestinations"]
     [port] = services["jaeger"]["ports"]
     assert "--enable-feature=exemplar-storage" in services["prometheus"]["command"]
-    assert direct["name"] == explore["name"] == "trace_id"
+    assert direct["name"] == "trace_id"
     assert direct["url"] == f"http://127.0.0.1:{port['published']}/trace/$${{__value.raw}}"
-    assert explore["datasourceUid"] == sources["jaeger"]["uid"]
+    assert "datasourceUid" not in direct
 
 
 def test_grafana_knows_the_scrape_interval(services):

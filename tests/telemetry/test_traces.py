@@ -53,7 +53,9 @@ async def test_a_task_has_one_span_under_its_callers(make_either, provider, span
         "glasspool.task.id": event.task_id,
         "glasspool.task.outcome": "ok",
         "glasspool.task.wait": event.wait,
+        "glasspool.task.cpu": event.cpu,
         "glasspool.worker.pid": event.pid,
+        **({} if event.memory is None else {"glasspool.task.memory": event.memory}),
     }
 
 

@@ -11,13 +11,11 @@ datasources:
       # The scrape interval, from which Grafana derives $__rate_interval.
       timeInterval: 5s
       exemplarTraceIdDestinations:
-        # The browser opens this one, and it needs no login. $$ keeps Grafana from reading
-        # an environment variable.
+        # A URL, since a link to the Jaeger data source shows nothing (Grafana issue 111448).
+        # $$ keeps Grafana from reading an environment variable.
         - name: trace_id
           url: http://127.0.0.1:16686/trace/$${__value.raw}
           urlDisplayLabel: Open in Jaeger
-        - name: trace_id
-          datasourceUid: jaeger
 
   - name: Jaeger
     uid: jaeger
