@@ -70,5 +70,7 @@ async def _serve(listener: socket.socket, duration: float) -> None:
 def run(listener: socket.socket, duration: float) -> None:
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(OneLine("%(asctime)s %(message)s", "%H:%M:%S"))
+    # The middleware logs each request that a crash or timeout fails, and those have a line already.
+    handler.addFilter(lambda record: (record.name, record.module) != ("glasspool", "asgi"))
     logging.root.addHandler(handler)
     asyncio.run(_serve(listener, duration))
