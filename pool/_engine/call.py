@@ -43,6 +43,7 @@ class Call(Task):
     cpu: float | None = 0.0
     memory: int | None = None
     cost_known_at: float = 0.0  # When those two were true. `NEVER` once they are final.
+    cost_thread: tuple[int, float] = (0, 0.0)  # Its thread in a shared worker, and its clock then.
     result_size: int = 0  # In bytes, as pickled.
     error: ErrorInfo | None = None  # As the worker described it.
     delivered: bool = False

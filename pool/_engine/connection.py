@@ -231,7 +231,7 @@ class Connection:
     def received(self, data: bytes) -> None:
         if self._broken:
             return
-        slot, done, now = self.slot, self._scheduler.done, monotonic()
+        slot, done, costs, now = self.slot, self._scheduler.done, self.costs, monotonic()
         tasks = cast("dict[int, Call]", slot.tasks)
         frames = self._decoder.feed(data)
         self._heard = True
@@ -241,7 +241,7 @@ class Connection:
             kind, route, task_id, ended, duration, cpu, cpu_clock, body = fields
             call = tasks.get(task_id)
             if call is not None and (kind == wire.RESULT or kind == wire.ERROR):
-                self.costs.clock, call.cost_known_at = cpu_clock, NEVER
+                costs.clock, costs.answered_at, call.cost_known_at = cpu_clock, now, NEVER
                 if call.outcome is None:
                     call.cpu = cpu if cpu >= 0 else None
             try:

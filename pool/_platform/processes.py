@@ -79,6 +79,21 @@ def usage(pid: int) -> Usage | None:
     return cpu, peak, files + shared
 
 
+def clock_of_thread(thread: int) -> int:
+    """For a thread of this process on Linux, the id that `pthread_getcpuclockid` gives."""
+    return (~thread << 3) | 6
+
+
+def thread_cpu_time(pid: int, thread: int) -> float | None:
+    """For a thread of any process on Linux, in whole ticks of the kernel. None if it is gone."""
+    try:
+        with open(f"/proc/{pid}/task/{thread}/stat", "rb", buffering=0) as file:
+            user, kernel = file.read().rpartition(b")")[2].split()[11:13]
+        return (int(user) + int(kernel)) / os.sysconf("SC_CLK_TCK")
+    except (OSError, ValueError):
+        return None
+
+
 def _cpu_time(pid: int) -> float | None:
     if LINUX:
         try:

@@ -41,7 +41,7 @@ PROGRESS = 27  # The body is `done` and `total`.
 IMPORTED = 28  # The body names a module, and `run_time` is how long its import took.
 EXITING = 29  # The worker has begun a planned exit. The body says what is still running.
 SAMPLES = 41  # Stacks for a profile. `ended` is the worker's monotonic clock.
-COST = 51  # `cpu_time` and `credit` are as in RESULT, and the body is MEMORY.
+COST = 51  # `cpu_time` and `credit` are as in RESULT, and the body is COST_BODY.
 
 SAMPLES_EVERY = 0.1
 OFF_CLOCK = -1.0
@@ -57,8 +57,9 @@ BUFFER_COST = STREAM_WINDOW // 16  # The least for a shared buffer, which takes 
 # A task's id, and the time after which it must not start. Whoever reads a ticket owns the task.
 TICKET = Struct("<qd")
 # In bytes: a task's peak, and what of the worker is files or shared memory, and the template's.
-# Then whether the worker resets its high-water mark between tasks.
-MEMORY = Struct("<qqq?")
+# Then whether the worker resets its high-water mark between tasks. Then the id and
+# the CPU clock of the thread that runs the task in a shared worker, or zeros.
+COST_BODY = Struct("<qqq?qd")
 
 # The fields of a frame: kind, route, task_id, ended, run_time, cpu_time, credit, body. `route` says
 # where the frame's value is: see `Endpoint`. A plain tuple, since one is made for every task.

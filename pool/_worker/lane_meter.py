@@ -7,13 +7,13 @@ meanwhile, nobody can say for which task, so its CPU time is unknown.
 
 from __future__ import annotations
 
-import threading
-import time
+from _thread import allocate_lock, get_ident, get_native_id
 from collections.abc import Callable
-from time import monotonic, process_time, thread_time
+from time import clock_gettime, monotonic, process_time, thread_time
 from typing import TYPE_CHECKING, Any
 
 from .._in_worker import RunningTask, context_task
+from .._platform import processes, system
 from .._transport import wire
 from .memory import Rationed, memory
 from .meter import MAY_ALLOCATE, READ_EVERY, TINY, Meter
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 
 # The runtime's helper threads use less than these seconds, plus this share of the process's time.
 _HELPER_TIME, _HELPER_SHARE = 0.01, 0.1
-_HAS_THREAD_CLOCKS = hasattr(time, "pthread_getcpuclockid")
+_HAS_THREAD_CLOCKS = system.LINUX  # That another thread can read.
 
 
 class _ThreadClock:
     """Times the pieces of work of the thread that makes it, one after another."""
 
     def __init__(self) -> None:
-        self._id = time.pthread_getcpuclockid(threading.get_ident()) if _HAS_THREAD_CLOCKS else 0
+        self.id = get_native_id()
         self._reading = thread_time()
         self._unread = 0.0  # Charged to tiny pieces since the last reading.
 
@@ -48,7 +48,7 @@ class _ThreadClock:
 
     def total(self) -> float:
         """From any thread."""
-        return time.clock_gettime(self._id)
+        return clock_gettime(processes.clock_of_thread(self.id))
 
     def so_far(self) -> float:
         return max(self.total() - self._reading - self._unread, 0.0)
@@ -70,11 +70,11 @@ class LaneMeter(Meter):
         super().__init__(channel)
         self._accounts: dict[RunningTask | None, _Account] = {}
         self._newest: _Account | None = None
-        self._starting = threading.Lock()
-        self._threads = {threading.get_ident(): _ThreadClock()}
+        self._starting = allocate_lock()
+        self._threads = {get_ident(): _ThreadClock()}
         # The step that the loop is running: whose it is, the loop's thread, and when it began.
         self._step: tuple[_Account | None, _ThreadClock, float] | None = None
-        self._stepping = threading.Lock()
+        self._stepping = allocate_lock()
         self._totals = 0.0, 0.0  # CPU time of the process, and of tasks' own threads.
         self._looking = Rationed()
 
@@ -83,7 +83,7 @@ class LaneMeter(Meter):
         self._look_for_other_threads()
 
     def _this_thread(self) -> _ThreadClock:
-        if (thread := self._threads.get(ident := threading.get_ident())) is None:
+        if (thread := self._threads.get(ident := get_ident())) is None:
             thread = self._threads[ident] = _ThreadClock()
         return thread
 
@@ -92,7 +92,10 @@ class LaneMeter(Meter):
         if (now := monotonic()) > self._read_due:
             before, self.clock = self.clock, process_time()
             self._read_due = now + READ_EVERY
-            if memory.is_stale or self.clock - before > MAY_ALLOCATE:
+            was_busy = self.clock - before > MAY_ALLOCATE
+            if was_busy and not self._accounts:
+                self._channel.write(self._frame(0, None, None, self.clock))
+            if was_busy or memory.is_stale:
                 self._reset_peak()
         thread.start()
         with self._starting:
@@ -116,6 +119,9 @@ class LaneMeter(Meter):
             return wire.UNKNOWN, b""
         elapsed = now - account.began
         own = account.thread.stop(elapsed) + self._loop_cpu(account)
+        if elapsed >= TINY:
+            self.clock = process_time()
+            memory.is_stale |= own > MAY_ALLOCATE
         if elapsed < wire.MEASURABLE:
             del self._accounts[task]
             return own, b""
@@ -123,7 +129,7 @@ class LaneMeter(Meter):
             cpu, peak = self._measure(account, own)
             del self._accounts[task]
         memory.is_stale, self._read_due = True, 0.0
-        return wire.UNKNOWN if cpu is None else cpu, self._frame(task.id, cpu, peak, 0.0)
+        return wire.UNKNOWN if cpu is None else cpu, self._frame(task.id, cpu, peak, self.clock)
 
     def report(self, task: RunningTask) -> None:
         with self._reporting:
@@ -131,7 +137,11 @@ class LaneMeter(Meter):
             if account is None or monotonic() - account.began < wire.MEASURABLE:
                 return
             own = account.thread.so_far() + self._loop_cpu(account) if _HAS_THREAD_CLOCKS else None
-            self._channel.write(self._frame(task.id, *self._measure(account, own), 0.0))
+            # The pool can go on counting from here, if the task runs in its lane's thread.
+            in_lane = _HAS_THREAD_CLOCKS and task.coroutine is None and not account.loop_cpu
+            thread = (account.thread.id, account.thread.total()) if in_lane else (0, 0.0)
+            clock, (cpu, peak) = process_time(), self._measure(account, own)
+            self._channel.write(self._frame(task.id, cpu, peak, clock, thread))
 
     def _loop_cpu(self, account: _Account) -> float:
         """A task can be answered while its last step is still returning."""

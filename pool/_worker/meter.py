@@ -79,12 +79,20 @@ class Meter:
     def watch_loop(self, loop: Any) -> None:
         """The event loop runs in the task's own time, so there is nothing to add."""
 
-    def _frame(self, task_id: int, cpu: float | None, peak: int | None, clock: float) -> bytes:
-        body = wire.MEMORY.pack(
+    def _frame(
+        self,
+        task_id: int,
+        cpu: float | None,
+        peak: int | None,
+        clock: float,
+        thread: tuple[int, float] = (0, 0.0),
+    ) -> bytes:
+        body = wire.COST_BODY.pack(
             wire.UNKNOWN if peak is None else peak,
             memory.shared,
             memory.still_inherited,
             memory.can_reset,
+            *thread,
         )
         cpu = wire.UNKNOWN if cpu is None else cpu
         return wire.frame(wire.COST, task_id, body, cpu_time=cpu, credit=clock)

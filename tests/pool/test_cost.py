@@ -24,6 +24,16 @@ def last(recorder):
     return recorder.of("task:finished")[-1]
 
 
+async def crash_beside_a_neighbour(pool):
+    async def run(*call):
+        with pytest.raises(PoolError):
+            await pool.run(*call)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(run, fns.wait_for_neighbour)
+        group.start_soon(run, fns.beside, fns.spend, 0.02, 0, "crash")
+
+
 def has_progress(pool):
     return any(task.progress for task in pool.tasks())
 
@@ -94,8 +104,9 @@ async def test_a_tiny_task_makes_no_system_call_for_its_cost(monkeypatch):
 @linux_only
 @pytest.mark.parametrize("then", ["wait", "hold the GIL"])
 @pytest.mark.local_only
-async def test_a_cancelled_task_has_its_cost(make_pool, then):
-    pool = make_pool(kill_timeout=0.05)
+@pytest.mark.parametrize("concurrency", [1, 2])
+async def test_a_cancelled_task_has_its_cost(make_pool, concurrency, then):
+    pool = make_pool(concurrency=concurrency, kill_timeout=0.05)
     recorder = Recorder(pool)
     await pool.run(fns.spend, 0.3, 150)
     async with anyio.create_task_group() as group:
@@ -120,8 +131,9 @@ async def test_a_task_that_timed_out_has_its_cost(make_pool, concurrency, then):
 
 
 @linux_only
-async def test_a_task_that_crashed_has_its_cost(make_pool):
-    pool = make_pool()
+@pytest.mark.parametrize("concurrency", [1, 2])
+async def test_a_task_that_crashed_has_its_cost(make_pool, concurrency):
+    pool = make_pool(concurrency=concurrency)
     recorder = Recorder(pool)
     await pool.run(fns.spend, 0.3, 150)
     with pytest.raises(PoolError):
@@ -146,9 +158,28 @@ async def test_a_cost_that_cannot_be_known_is_none(make_pool, timing):
     timing.check_interval = 60  # So that the pool does not ask in time.
     pool = make_pool(concurrency=2)
     recorder = Recorder(pool)
-    with pytest.raises(PoolError):
-        await pool.run(fns.spend, 0.02, 0, "crash")
-    assert (last(recorder).cpu, last(recorder).memory) == (None, None)
+    await crash_beside_a_neighbour(pool)
+    assert {(event.cpu, event.memory) for event in recorder.of("task:finished")} == {(None, None)}
+
+
+@linux_only
+@pytest.mark.local_only
+async def test_tasks_cancelled_in_a_shared_worker_have_their_own_cost(make_pool, timing, tmp_path):
+    timing.check_interval = 0.02
+    pool = make_pool("support.cost_tasks", concurrency=2)
+    recorder, go = Recorder(pool), tmp_path / "go"
+    await pool.ready()
+    async with anyio.create_task_group() as group:
+        group.start_soon(pool.run, fns.spend, 0, 0, "wait")
+        group.start_soon(pool.run, fns.spend_when_told, go, 0.3)
+        running = pool._core.driver.scheduler.unfinished.values()
+        await until(lambda: sum(bool(task.cost_known_at) for task in running) == 2)
+        timing.check_interval = 60  # So that no report has the work that follows.
+        go.touch()
+        await until(lambda: all(task.progress for task in running))
+        group.cancel_scope.cancel()
+    waited, worked = sorted(recorder.of("task:finished"), key=lambda event: event.task_id)
+    assert waited.cpu < 0.1 and 0.27 < worked.cpu < 0.45
 
 
 @linux_only
@@ -179,6 +210,17 @@ async def test_a_waiting_task_is_not_charged_for_its_neighbour(make_pool, waiter
         group.start_soon(pool.run, worker)
     cpu = {"wait_for" in event.task: event.cpu for event in recorder.of("task:finished")}
     assert cpu[True] < 0.08 and 0.2 <= cpu[False] < 0.3
+
+
+@pytest.mark.local_only
+async def test_async_tasks_are_measured_on_a_loop_of_the_programs_choice(make_pool):
+    pool = make_pool(concurrency=2, initializer=fns.use_uvloop)
+    recorder = Recorder(pool)
+    async with anyio.create_task_group() as group:
+        group.start_soon(pool.run, fns.wait_for_neighbour_async)
+        group.start_soon(pool.run, fns.burn_in_subtasks, 0.05)
+    assert await pool.run(fns.name_of_loop) == "uvloop"
+    assert max(event.cpu for event in recorder.of("task:finished")) >= 0.1
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])

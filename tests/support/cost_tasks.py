@@ -35,6 +35,22 @@ def spend(seconds=0.0, megabytes=0, then="return"):
         time.sleep(0.005)
 
 
+def spend_when_told(go, seconds):
+    while not go.exists():
+        time.sleep(0.005)
+    spend(seconds, then="wait")
+
+
+def use_uvloop():
+    import uvloop
+
+    asyncio.new_event_loop = uvloop.new_event_loop
+
+
+async def name_of_loop():
+    return type(asyncio.get_running_loop()).__module__
+
+
 def spend_on_batch(items):
     spend(*items[0])
     return items

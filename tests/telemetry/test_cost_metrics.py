@@ -42,20 +42,17 @@ async def test_cost_is_counted_by_task(make_pool, registry, scrape, provider, tr
     assert small == len(peaks) - 1
 
 
-async def test_a_span_has_only_the_cost_that_is_known(make_pool, provider, spans, timing):
-    timing.check_interval = 60  # So that the cost of the crash stays unknown.
-    instrument(pool := make_pool(concurrency=2), tracer_provider=provider, metrics=False)
+async def test_a_span_has_the_cost_of_a_task_that_ran(make_pool, provider, spans, tmp_path):
+    instrument(pool := make_pool(), tracer_provider=provider, metrics=False)
     recorder = Recorder(pool)
     await pool.run(cost_tasks.spend, 0.02, 30)
-    with pytest.raises(Exception, match="SIGKILL"):
-        await pool.run(cost_tasks.spend, 0, 0, "crash")
-    known, unknown = (span.attributes for span in spans(SPEND))
+    async with calls_to(pool, tmp_path) as calls:
+        await calls.hold()
+        await (await calls.run(cost_tasks.spend)).cancel()
+    ran, never_started = (span.attributes for span in spans(SPEND))
     event = recorder.of("task:finished")[0]
-    assert (known["glasspool.task.cpu"], known["glasspool.task.memory"]) == (
-        event.cpu,
-        event.memory,
-    )
-    assert not {"glasspool.task.cpu", "glasspool.task.memory"} & unknown.keys()
+    assert (ran["glasspool.task.cpu"], ran["glasspool.task.memory"]) == (event.cpu, event.memory)
+    assert not {"glasspool.task.cpu", "glasspool.task.memory"} & never_started.keys()
 
 
 async def test_the_gauge_follows_the_oldest_waiting_task(make_pool, registry, scrape, tmp_path):
