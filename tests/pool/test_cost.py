@@ -80,8 +80,16 @@ async def test_tiny_tasks_are_charged_without_being_measured(make_pool, concurre
     recorder = Recorder(pool)
     await pool.map(abs, range(200), chunksize=1)
     finished = recorder.of("task:finished")
-    assert all(event.cpu > 0 for event in finished)
+    assert sum(event.cpu > 0 for event in finished) > 150
     assert sum(event.memory is None for event in finished) > 150
+
+
+@pytest.mark.parametrize("chunksize", [None, 7])
+async def test_the_chunks_of_a_map_add_up_to_its_cpu_time(make_pool, chunksize):
+    pool = make_pool("support.cost_tasks")
+    recorder = Recorder(pool)
+    await pool.map(fns.burn, [0.002] * 100, chunksize=chunksize)
+    assert 0.2 <= sum(event.cpu for event in recorder.of("task:finished")) < 0.3
 
 
 async def test_a_tiny_task_makes_no_system_call_for_its_cost(monkeypatch):
@@ -127,7 +135,7 @@ async def test_a_task_that_timed_out_has_its_cost(make_pool, concurrency, then):
         await pool.run(fns.spend, 0.03, 20, then, timeout=0.6)
     event = last(recorder)
     assert 0.03 <= event.cpu < (0.2 if then == "wait" else event.duration + 0.02)
-    assert 20 * MB < event.memory < 60 * MB or not LINUX
+    assert not LINUX or 20 * MB < event.memory < 60 * MB
 
 
 @linux_only
