@@ -97,6 +97,8 @@ nav:
           - tracing.md
           - logging.md
           - live-page.md
+          - The command: command.md
+          - profiling.md
           - events.md
           - dashboards.md
           - runbook.md

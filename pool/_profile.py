@@ -52,20 +52,19 @@ class Profile:
         `.html` is a flame graph that needs no other file, `.json` is for speedscope, and `.txt`
         or `.folded` is `folded()`. Any other suffix raises `ValueError`.
         """
-        formats = {
-            ".html": self._page,
-            ".json": self._speedscope,
-            ".txt": self.folded,
-            ".folded": self.folded,
-        }
-        if (render := formats.get(os.path.splitext(path)[1].lower())) is None:
+        self.check_suffix(path)
+        text = _FORMATS[_suffix(path)](self)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+
+    @staticmethod
+    def check_suffix(path: str | os.PathLike[str]) -> None:
+        """Raise the `ValueError` that `save` would, before any time is spent on a profile."""
+        if _suffix(path) not in _FORMATS:
             raise ValueError(
                 f"Cannot save a profile as {os.fspath(path)!r}. End the name with .html for a "
                 "flame graph, .json for speedscope, or .txt or .folded for folded stacks."
             )
-        text = render()
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
 
     def _milliseconds(self) -> list[tuple[tuple[str, ...], int]]:
         totals: Counter[tuple[str, ...]] = Counter()
@@ -105,6 +104,18 @@ class Profile:
         # With no "<", no name can end the script element.
         folded = json.dumps(self.folded()).replace("<", "\\u003c")
         return _PAGE.format(seconds=self.seconds, folded=folded, script=script)
+
+
+_FORMATS = {
+    ".html": Profile._page,
+    ".json": Profile._speedscope,
+    ".txt": Profile.folded,
+    ".folded": Profile.folded,
+}
+
+
+def _suffix(path: str | os.PathLike[str]) -> str:
+    return os.path.splitext(path)[1].lower()
 
 
 def _one_part(name: str) -> str:

@@ -35,10 +35,19 @@ class PoolView(Protocol):
     def request_stack(self, task_id: int, callback: Callable[[str | None], object]) -> None:
         """From any thread: call back with a task's stack, or None if it has ended."""
 
-    def request_profile(self, seconds: float, callback: Callable[[Profile], object]) -> None:
+    def abort(self, task_id: int) -> bool:
+        """As `Pool.abort`."""
+
+    def call_on_loop(self, callback: Callable[[], object]) -> bool:
+        """From any thread: have the pool's event loop call back. False if it is not running."""
+
+    def request_profile(
+        self, seconds: float, callback: Callable[[Profile], object]
+    ) -> Callable[[], None]:
         """From any thread: call back, on the pool's event loop, with `Pool.profile`'s result.
 
         A pool that is not running is not started: the callback gets an empty profile at once.
+        Returns a function that gives up the profile, from any thread.
         """
 
 

@@ -59,6 +59,7 @@ def instrument(
     metrics: bool = True,
     traces: bool = True,
     logs: bool = True,
+    console: bool = False,
     buckets: Sequence[float] | None = None,
 ) -> Instrumentation:
     """Give a pool Prometheus metrics, a span for each task, and logs.
@@ -70,6 +71,7 @@ def instrument(
         metrics: False leaves out metrics, the pool's and those of its tasks.
         traces: False leaves out spans.
         logs: False leaves out incident logs and the records of tasks.
+        console: True lets the `glasspool` command of the same user see the pool while it runs.
         buckets: The histograms' upper bounds in seconds; by default 20, from 100 µs to 10 minutes.
             The first pool in a registry sets them, and different ones raise `ValueError`.
     """
@@ -87,6 +89,12 @@ def instrument(
         wanted["traces"] = Tracing(tracer_provider, shared)
     if logs:
         wanted["logs"] = Logs(shared)
+    if console:
+        from ._console.hook import Console
+        from ._live.history import History
+
+        wanted["history"] = history = History()
+        wanted["console"] = Console(history, shared)
     for key, hook in wanted.items():
         if key not in shared.hooks:
             shared.hooks[key] = hook, pool.attach(hook)

@@ -49,7 +49,8 @@ def test_an_install_holds_only_glasspool_and_runs_the_readme(source, tmp_path, p
     install = [sys.executable, "-m", "pip", "install", "--no-compile", "--target", site]
     run(*install, *offline, package(source), cwd=tmp_path)
 
-    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["glasspool"]
+    installed = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
+    assert installed == {"bin", "glasspool"}
     telemetry = {"telemetry" / path for path in files(source / "telemetry")}
     assert files(site / "glasspool") == files(source / "pool") | telemetry
     assert Path("py.typed") in files(site / "glasspool")
@@ -63,3 +64,4 @@ def test_an_install_holds_only_glasspool_and_runs_the_readme(source, tmp_path, p
     found = run(*python, "-c", "import glasspool; print(glasspool.__file__)", cwd=elsewhere)
     assert Path(found.strip()).is_relative_to(site)
     run(*python, "example.py", cwd=elsewhere)
+    assert "profile" in run(*python, site / "bin/glasspool", "--help", cwd=elsewhere)

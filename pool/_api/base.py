@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from .._arguments import whole
+from .._in_worker import is_worker
 
 # The engine is imported only once there is a pool: see `internals`.
 if TYPE_CHECKING:
@@ -23,6 +26,12 @@ Unsubscribe = Callable[[], None]
 
 class PoolBase:
     _core: Core
+
+    def _offer_to_console_if_asked(self) -> None:
+        if os.environ.get("GLASSPOOL_CONSOLE") == "1" and not is_worker():
+            # By name and only on request, so that a pool needs nothing of telemetry otherwise.
+            instrument = import_module("glasspool.telemetry").instrument
+            instrument(self, metrics=False, traces=False, logs=False, console=True)
 
     @property
     def name(self) -> str:

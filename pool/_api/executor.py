@@ -57,6 +57,11 @@ class _Call(FutureCall):
         super().deliver()
 
 
+class _InnerPool(Pool):
+    def _offer_to_console_if_asked(self) -> None:
+        """Its executor is offered instead, since that is what a program passes to `instrument`."""
+
+
 @public
 class Executor(PoolBase, concurrent.futures.Executor):
     """A pool for synchronous code, which can stand in for `ProcessPoolExecutor`.
@@ -92,11 +97,12 @@ class Executor(PoolBase, concurrent.futures.Executor):
                     raise TypeError(f"{alias} and {option} are the same option; give one")
                 aliases[option] = whole(alias, value, 1)
         options.setdefault("max_queue", None)
-        self._pool = Pool(module, initializer=initializer, initargs=initargs, **options)
+        self._pool = _InnerPool(module, initializer=initializer, initargs=initargs, **options)
         self._core = self._pool._core
         self._thread: LoopThread | None = None
         self._lock = threading.RLock()
         self._shut_down = False
+        self._offer_to_console_if_asked()
 
     @property
     def _max_workers(self) -> int:

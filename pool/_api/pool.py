@@ -150,6 +150,7 @@ class Pool(PoolBase):
         from . import internals
 
         self._core = internals.Core(self, internals.configure(locals()))
+        self._offer_to_console_if_asked()
 
     # Running tasks
 

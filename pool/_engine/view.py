@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from .._arguments import finite_seconds
+from .._loops.loop import Callback, nothing
 from .._profile import Profile
 from .._stats import PoolStats, TaskStats
 from .._timing import NEVER
@@ -13,7 +14,7 @@ from ..hooks import Hook
 from .call import Call
 from .core import Core
 from .observer import Observer
-from .task_list import list_tasks, oldest_wait, unfinished
+from .task_list import abort_task, list_tasks, oldest_wait, unfinished
 
 
 def full_stats(core: Core) -> PoolStats:
@@ -107,13 +108,27 @@ class View:
 
         driver.loop.spawn(ask)
 
-    def request_profile(self, seconds: float, callback: Callable[[Profile], object]) -> None:
+    def abort(self, task_id: int) -> bool:
+        return abort_task(self._core.driver, task_id)
+
+    def call_on_loop(self, callback: Callable[[], object]) -> bool:
+        driver = self._core.driver
+        if driver is None or driver.ended or driver.forked:
+            return False
+        driver.loop.call_from_thread(lambda: self._observer.guard(callback))
+        return True
+
+    def request_profile(
+        self, seconds: float, callback: Callable[[Profile], object]
+    ) -> Callable[[], None]:
         seconds, driver = finite_seconds("seconds", seconds), self._core.driver
         if driver is None or driver.ended or driver.forked:
             callback(Profile({}, 0.0))
-            return
+            return nothing
 
         async def record() -> None:
             self._observer.guard(callback, await driver.profile(seconds))
 
-        driver.loop.call_from_thread(lambda: driver.loop.spawn(record))
+        cancels: list[Callback] = []
+        driver.loop.call_from_thread(lambda: cancels.append(driver.loop.spawn(record)))
+        return lambda: driver.loop.call_from_thread(lambda: [cancel() for cancel in cancels])

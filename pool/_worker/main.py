@@ -9,6 +9,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from .._errors import advise_on_django
 from .._in_worker import RunningTask, process, registry
 from .._platform.import_hooks import after_import
+from .._platform.title import set_title
 from .._scripts.store import store
 from .._transport import wire
 from .._transport.array_buffers import ArrayBuffers
@@ -41,6 +42,7 @@ class Worker:
 
             control.meter = LaneMeter(channel)
         process.slot, process.parent_main = config["slot"], config["parent_main"]
+        set_title("glasspool worker {} of pool {}".format(*config["slot"]))
         process.progress_sender = ProgressSender(channel, control)
         self._loader = Loader(control, config["passes_descriptors"])
         self._runner = Runner(channel, control, self._loader, config["concurrency"] > 1)

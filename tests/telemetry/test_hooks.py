@@ -128,6 +128,7 @@ def test_telemetry_uses_no_private_attribute_of_a_pool():
     allowed |= {"_active_span_processor", "_span_processors", "_getframe"}
     allowed |= {"_name", "_documentation", "_labelnames", "_labelvalues", "_value", "_count"}
     allowed |= {"_names_to_collectors"}
+    allowed |= {"_current_frames", "_is_gil_enabled"}  # Documented functions of `sys`.
     found = set()
     for path in (ROOT / "telemetry").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

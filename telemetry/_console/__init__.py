@@ -1,0 +1,1 @@
+"""The `glasspool` command, and the part of a program that answers it."""
