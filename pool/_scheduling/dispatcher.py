@@ -68,6 +68,7 @@ class Dispatcher:
         queue = self.queue
         while task := queue.peek_unblocking() if self.fleet.temporary else queue.peek():
             if self.held_places and self._is_behind_a_batch(task):
+                self._outbox.wake(queue.next_expiry())  # A task that found a free lane set none.
                 return None
             if now - task.submitted > self.rules.max_queue_wait and not task.in_batch:
                 self.expire(task, now)

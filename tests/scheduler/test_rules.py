@@ -180,3 +180,13 @@ def test_an_idle_pool_asks_for_no_timer():
     drain(sim, sim.slots[0])
     sim.advance(100)
     assert sim.outbox.wake_at == float("inf")
+
+
+def test_a_task_behind_a_batchs_place_is_refused_on_time_though_a_lane_is_free():
+    sim = Simulation(max_queue_wait=0.01).start_all()
+    sim.measure("first", 0.0001)
+    sim.scheduler.hold_place(1, True, sim.now)
+    task = sim.submit()
+    assert task.phase is Phase.QUEUED
+    sim.advance(0.02)
+    assert task.outcome == "rejected"
