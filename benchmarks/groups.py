@@ -26,6 +26,7 @@ GROUPS = {
     "scaling": "scaling",
     "idle": "scaling",
     "overload": "scaling",
+    "model": "model",
     "overhead": "overhead",
     "responsiveness": "responsiveness",
     "dask": "dask_cluster",

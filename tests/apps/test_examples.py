@@ -44,16 +44,6 @@ def test_the_flask_app_serves_times_out_and_refuses_under_gunicorn(serve):
     assert workers and not any(process.is_running() for process in family + workers)
 
 
-def test_the_model_is_loaded_once_in_each_worker(serve):
-    server, client = serve(
-        "-m uvicorn --fd {fd} --no-access-log examples.model_service.service:app"
-    )
-    for name, expected in [("asincio", "asyncio"), ("pathlb", "pathlib")] * 3:
-        assert client.get("/suggest", params={"name": name}).json()[0] == expected
-    server.terminate()
-    assert server.communicate(timeout=60)[0].count("Loading the model") == 2
-
-
 def test_the_model_service_does_not_import_the_model(run_python):
     program = "import sys, examples.model_service.service; print(*sys.modules)"
     assert "examples.model_service.model" not in run_python("-c", program)[0].split()
