@@ -16,7 +16,8 @@ def after_import(name: str, callback: Callable[[Any], object]) -> None:
     """Call with this module: now, or as soon as it has been imported."""
     if name in sys.modules:
         # Importing waits for any other thread that is half-way through it.
-        callback(__import__(name, fromlist=["_"]))
+        __import__(name)
+        callback(sys.modules[name])
     else:
         _callbacks.setdefault(name, {})[callback] = None
 

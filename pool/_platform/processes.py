@@ -7,6 +7,9 @@ import sys
 
 from .system import LINUX, libc
 
+if sys.platform == "linux":  # Here, so that no fork of a template has to load it.
+    import fcntl
+
 _SIGKILL = 9
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -72,8 +75,6 @@ def adopt_orphans() -> None:
 def kill_group_when_closed(pipe: int) -> None:
     """Have Linux kill this process's group when the pipe has no writer left. It needs no GIL."""
     if sys.platform == "linux" and LINUX:
-        import fcntl
-
         try:
             fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgrp())
             fcntl.fcntl(pipe, fcntl.F_SETSIG, _SIGKILL)

@@ -35,9 +35,12 @@ def forward(settings: tuple[int, dict[str, int]] | None, worker: WorkerView) -> 
     if settings:
         disabled, levels = settings
         for name in _given_a_level | levels.keys():
-            logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
+            logger, level = logging.getLogger(name), levels.get(name, logging.NOTSET)
+            if logger.level != level:  # Setting it visits every logger, which is slow in a fork.
+                logger.setLevel(level)
         _given_a_level.update(levels)
-        logging.disable(disabled)
+        if logging.root.manager.disable != disabled:
+            logging.disable(disabled)
 
 
 def _note_handler(logger: logging.Logger, hdlr: logging.Handler) -> None:
