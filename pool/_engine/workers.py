@@ -143,7 +143,7 @@ class Workers:
         self.changed()
 
     def worker_imported(self, connection: Connection, module: str, seconds: float) -> None:
-        if module.startswith("glasspool."):
+        if module.startswith("glasspool.") or module == "asyncio":
             self.spawners.expect_import(module)
         elif connection.slot.replaces not in (None, "restart") and not self._has_advised:
             connection.import_times[module] = seconds

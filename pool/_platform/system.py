@@ -187,16 +187,15 @@ def usable_cpus(root: str = "/") -> float:
 
 
 def _cgroup_quotas(root: str) -> list[float]:
-    from pathlib import Path
-
-    def read(*paths: Path) -> list[str]:
+    def read(*parts: str) -> str:
         try:
-            return [line for path in paths for line in path.read_text().splitlines()]
+            with open(os.path.join(root, *parts), "rb", buffering=0) as file:
+                return os.fsdecode(file.read())
         except OSError:
-            return []
+            return ""
 
     quotas = []
-    for line in read(Path(root, "proc/self/cgroup")):
+    for line in read("proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             mounts, files = {""}, ["cpu.max"]
@@ -205,10 +204,10 @@ def _cgroup_quotas(root: str) -> list[float]:
         else:
             continue
         # Ancestors limit us too, and a container sees its own group at the top of the mount.
-        group = Path(path.lstrip("/"))
-        levels = (group, *group.parents)
-        for folder in [Path(root, "sys/fs/cgroup", m, level) for m in mounts for level in levels]:
-            words = " ".join(read(*(folder / name for name in files))).split()
+        names = [name for name in path.split("/") if name]
+        levels = [names[:depth] for depth in range(len(names) + 1)]
+        for folder in [("sys/fs/cgroup", mount, *level) for mount in mounts for level in levels]:
+            words = " ".join(read(*folder, name) for name in files).split()
             if len(words) == 2 and words[0].isdigit():
                 quotas.append(int(words[0]) / int(words[1]))
     return quotas

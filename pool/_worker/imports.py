@@ -23,7 +23,7 @@ _WORTH_REPORTING = 0.02  # Seconds that an import took.
 # A module of glasspool's is part of a worker's runtime if its name has one of these parts.
 _RUNTIME_PARTS = {"_worker", "_pickling", "_scripts", "in_worker"}
 # The program's own modules import these, so they are reported from within another import too.
-_PUBLIC_CLASSES = {f"glasspool._api.{name}" for name in ("pool", "executor", "internals")}
+_SHARED = {"asyncio", *(f"glasspool._api.{name}" for name in ("pool", "executor", "internals"))}
 
 
 def share_imports_between_threads(watch: ImportWatch) -> None:
@@ -63,7 +63,7 @@ class ImportWatch:
 
     def find_spec(self, name: str, path: Any = None, target: object = None) -> Any:
         self.pause_loading_task()
-        if name in _PUBLIC_CLASSES:
+        if name in _SHARED:
             self._report(name, 0)
         # Python frees a module's lock when its import ends. Wrapping the import to time it would
         # instead add frames to tracebacks, and mislead warnings that count them.

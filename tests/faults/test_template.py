@@ -162,6 +162,27 @@ def test_a_replacement_already_has_the_runtime_that_an_async_task_needed():
 
 
 @forks
+def test_a_scripts_replacements_already_have_asyncio(script):
+    program = script("""
+        import sys
+        HAD_IT = "asyncio" in sys.modules
+        import asyncio
+        from glasspool import Pool
+
+        def had_it():
+            return getattr(sys.modules["__main__"], "HAD" + "_IT")
+
+        async def main():
+            async with Pool(size=1, max_tasks_per_worker=1) as pool:
+                print(await pool.run(had_it), await pool.run(had_it))
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+    """)
+    assert program.finish() == ["False True"]
+
+
+@forks
 def test_a_replacement_gets_the_imports_of_tracing_from_the_template(script):
     program = script("""
         from opentelemetry.sdk.trace import TracerProvider

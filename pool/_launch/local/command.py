@@ -38,7 +38,7 @@ def template_command(spec: WorkerSpec, fds: list[int], tracker: int) -> list[str
         flags = flags or ()  # A bundle's own would hide another interpreter's packages.
     elif flags is None:
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    arguments = [",".join(map(str, fds)), str(PACKAGE.parent), str(tracker)]
+    arguments = [",".join(map(str, fds)), os.path.dirname(PACKAGE), str(tracker)]
     return [*_run("template", spec.python, *flags), *arguments]
 
 

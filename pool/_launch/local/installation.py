@@ -6,9 +6,8 @@ import contextlib
 import os
 import sys
 import zlib
-from pathlib import Path
 
-PACKAGE = Path(__file__).parents[2]
+PACKAGE = os.path.normpath(os.path.join(__file__, "../../.."))  # pathlib is slow to import.
 UPGRADED = (
     f"glasspool's files in {PACKAGE} were upgraded or removed after this program loaded them. "
     "Restart the program, so that it and its workers have one version"
@@ -60,15 +59,21 @@ def package_is_unchanged() -> bool:
 def _stamps() -> list[int]:
     """An installer changes these. Looking at every file would slow each worker's start."""
     with contextlib.suppress(OSError):
-        return [(PACKAGE / name).stat().st_ctime_ns for name in ("", "__init__.py", "_worker")]
+        return [os.stat(f"{PACKAGE}/{name}").st_ctime_ns for name in ("", "__init__.py", "_worker")]
     return []
 
 
-def _checksums() -> dict[Path, int]:
+def _checksums() -> dict[str, int]:
     with contextlib.suppress(OSError):
-        files = [*PACKAGE.glob("*.py"), *PACKAGE.glob("_*/*.py")]
-        return {path: zlib.crc32(path.read_bytes()) for path in files}
+        inner = [each.path for each in os.scandir(PACKAGE) if each.name[0] == "_" and each.is_dir()]
+        paths = [each.path for folder in (PACKAGE, *inner) for each in os.scandir(folder)]
+        return {path: _checksum(path) for path in paths if path.endswith(".py")}
     return {}
+
+
+def _checksum(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:
+        return zlib.crc32(file.read())
 
 
 _checked, _LOADED = _stamps(), _checksums()
