@@ -192,7 +192,8 @@ class BatchTasks:
         while waiting.count:
             start, available = waiting.first_run()
             sent = start if plan.ordered else waiting.added - waiting.count
-            if start >= self._last_wanted or sent - self.read >= most_unread:
+            allowed = min(self._last_wanted - start, most_unread - (sent - self.read))
+            if allowed <= 0:
                 return
             if self._may_chunk and size > 1 and available >= MIN_ITEMS:
                 if len(running) >= sizes.lanes or len(self._unsplit) >= sizes.workers:
@@ -204,17 +205,20 @@ class BatchTasks:
             elif len(running) >= window or (self._unsplit and sizes.lanes == 1):
                 return
             elif self._may_chunk or size == 1:
-                item = waiting.pop()
-                args = (item,) if plan.form == ARGUMENT else item
-                self._submit(Chunk(), args, start, 1, plan.model.name)
+                self._send_singly(start, int(min(available, window - len(running), allowed)))
             elif available >= size or self._no_more_items:
                 self._send_fixed(start, min(size, available))
             else:
                 return
 
+    def _send_singly(self, start: int, count: int) -> None:
+        items, name = self.waiting.take(count), self._plan.model.name
+        rows = zip(items, strict=True) if self._plan.form == ARGUMENT else items
+        for position, args in enumerate(rows, start):
+            self._submit(Chunk(), args, position, 1, name)
+
     def _send_fixed(self, start: int, count: int) -> None:
-        plan, items = self._plan, [*self.waiting.peek(count)]  # A short range is slow to pickle.
-        self.waiting.remove(count)
+        plan, items = self._plan, [*self.waiting.take(count)]  # A short range is slow to pickle.
         args = items, plan.form, plan.return_exceptions
         # Chunks have a run-time estimate of their own, apart from single calls of the function.
         work = f"{plan.model.name} x{plan.chunksize}"
@@ -331,7 +335,8 @@ class BatchTasks:
             self.sizes.task_ended(chunk.duration, chunk.outcome == "ok", was_large)
             self._pass_on(chunk.start, chunk.results())
         chunk.value = None
-        self.failed_to_send |= chunk.worker is None
+        if chunk.worker is None:
+            self.failed_to_send = True
         if chunk.worker is None and self.waiting.count:
             self._dispatch_next_turn()
         elif len(self.running) <= self._top_up_at or type(chunk) is AutomaticChunk:

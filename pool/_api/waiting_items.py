@@ -57,13 +57,12 @@ class WaitingItems:
         items: Sequence[Any] = run.items[run.offset : run.offset + count]
         return items
 
-    def pop(self) -> Any:
-        run = self._runs[0]
-        item = run.items[run.offset]
-        if type(run.items) is list:
-            run.items[run.offset] = None  # So that a large item is freed when its task ends.
-        self.remove(1)
-        return item
+    def take(self, count: int) -> Sequence[Any]:
+        run, items = self._runs[0], self.peek(count)
+        if type(run.items) is list:  # So that a large item is freed when its task ends.
+            run.items[run.offset : run.offset + count] = [None] * count
+        self.remove(count)
+        return items
 
     def remove(self, count: int) -> None:
         run = self._runs[0]
