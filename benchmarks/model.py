@@ -10,10 +10,9 @@ from time import perf_counter
 
 from examples.model_service.service import MODEL
 from glasspool import Pool, RejectedError, labels
-from glasspool.telemetry import instrument
 
 from .harness import OURS, Row, check, compare, printed, selection
-from .pools import WORKERS
+from .pools import WORKERS, instrumented
 
 BATCH = 32  # The default `max_size`.
 CALLERS = 2 * WORKERS * BATCH
@@ -34,8 +33,7 @@ def _texts(fewest_words, most_words):
 def _pool(name, **options):
     options |= {"name": name, "size": WORKERS, "timeout": 60, "max_queue": MAX_QUEUE}
     pool = Pool("examples.model_service.model", initializer="load", initargs=(MODEL,), **options)
-    instrument(pool)
-    return pool
+    return instrumented(pool)
 
 
 async def _single(pool, text):
