@@ -13,7 +13,7 @@ import typing
 import pytest
 
 import glasspool
-from glasspool._api.options import PoolOptions
+from glasspool._api.aliases import PoolOptions
 from support.programs import ROOT
 
 PUBLIC = {

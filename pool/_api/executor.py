@@ -11,31 +11,34 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from time import monotonic
-from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from .._arguments import DEFAULT, Timeout, whole
-from .._engine.broadcast import broadcast
-from .._engine.call import Call
-from .._engine.packing import Caller
-from .._engine.task_list import list_tasks
 from .._errors import PoolError
 from .._in_worker import refuse_while_loading
 from .._lazy import public
-from .._scheduling import messages
-from .._stats import TaskStats
 from .._transport import wire
-from .._worker.chunks import ARGUMENT, ARGUMENTS
-from .aliases import AsyncBatchFunction, BatchFunction, Items
+from .aliases import AsyncBatchFunction, BatchFunction, Items, PoolOptions
 from .base import PoolBase
-from .batch_tasks import Plan
-from .batched import BlockingBatched, grouper
-from .executor_errors import ShutDownError, as_standard_error
-from .executor_map import ExecutorMap
-from .executor_stream import ExecutorStream
-from .future import FutureCall, TaskFuture
-from .loop_thread import LoopThread
-from .options import PoolOptions, resized
 from .pool import Pool
+
+if TYPE_CHECKING:
+    from .._stats import TaskStats
+    from . import executor_internals as internals
+    from .batched import BlockingBatched
+    from .executor_errors import ShutDownError
+    from .future import FutureCall, TaskFuture
+    from .loop_thread import LoopThread
 
 A = TypeVar("A")
 P = ParamSpec("P")
@@ -47,13 +50,6 @@ class _MapOptions(TypedDict, total=False):
     timeout: float | None
     chunksize: int | None
     buffersize: int | None
-
-
-class _Call(FutureCall):
-    def deliver(self) -> None:
-        if self.outcome != "ok":
-            as_standard_error(self.value)
-        super().deliver()
 
 
 @public
@@ -81,6 +77,9 @@ class Executor(PoolBase, concurrent.futures.Executor):
         max_tasks_per_child: int | None = None,
         **options: Unpack[PoolOptions],
     ) -> None:
+        global internals
+        from . import executor_internals as internals
+
         aliases: Any = options
         for alias, value, option in (
             ("max_workers", max_workers, "size"),
@@ -110,8 +109,8 @@ class Executor(PoolBase, concurrent.futures.Executor):
                 if self._shut_down:
                     raise self._shut_down_error()
                 if (thread := self._thread) is None:
-                    self._core.caller = Caller(is_executor=True)
-                    thread = self._thread = LoopThread(self._pool)
+                    self._core.caller = internals.Caller(is_executor=True)
+                    thread = self._thread = internals.LoopThread(self._pool)
                     # As with other executors, one that is dropped finishes its work and ends.
                     weakref.finalize(self, thread.stop).atexit = False
                     thread.start()
@@ -125,10 +124,12 @@ class Executor(PoolBase, concurrent.futures.Executor):
         return thread
 
     def _shut_down_error(self) -> ShutDownError:
-        return ShutDownError(f"Executor {self.name!r} cannot schedule new futures after shutdown")
+        return internals.ShutDownError(
+            f"Executor {self.name!r} cannot schedule new futures after shutdown"
+        )
 
     def _call(self, fn: Any, args: Any, timeout: Timeout = DEFAULT) -> FutureCall:
-        return self._core.prepare(_Call(self._start()), fn, args, timeout)
+        return self._core.prepare(internals.ExecutorCall(self._start()), fn, args, timeout)
 
     def _submit(self, call: FutureCall) -> TaskFuture[Any]:
         thread = call.future._thread
@@ -175,7 +176,7 @@ class Executor(PoolBase, concurrent.futures.Executor):
     ) -> Any:
         """As `Pool.run`, but blocking. If the wait is interrupted, the task is cancelled."""
         if unknown:
-            raise messages.unexpected_keywords("run", unknown)
+            raise internals.unexpected_keywords("run", unknown)
         call = self._call(fn, args, timeout)
         call.priority = whole("priority", priority)
         try:
@@ -225,20 +226,20 @@ class Executor(PoolBase, concurrent.futures.Executor):
         `buffersize` counts tasks.
         """
         if unknown:
-            raise messages.unexpected_keywords("map", unknown)
+            raise internals.unexpected_keywords("map", unknown)
         if chunksize is not None:
             chunksize = whole("chunksize", chunksize, 1)
         if buffersize is not None:
             buffersize = whole("buffersize", buffersize, 1)
         deadline = None if timeout is None else monotonic() + timeout
-        plan = Plan(
-            self._core.prepare(Call(), fn, None, DEFAULT),
+        plan = internals.Plan(
+            self._core.prepare(internals.Call(), fn, None, DEFAULT),
             chunksize,
-            form=ARGUMENT if len(iterables) == 1 else ARGUMENTS,
+            form=internals.ARGUMENT if len(iterables) == 1 else internals.ARGUMENTS,
             stops_at_failure=False,
             keeps_its_place=buffersize is None,
         )
-        batch = ExecutorMap(self._core, self._start(), plan, self._shut_down_error)
+        batch = internals.ExecutorMap(self._core, self._start(), plan, self._shut_down_error)
         return batch.start(iterables, buffersize, deadline)
 
     @overload
@@ -254,8 +255,10 @@ class Executor(PoolBase, concurrent.futures.Executor):
     ) -> AbstractContextManager[Iterator[Any], None]:
         """As `Pool.stream`, but blocking. Use `with executor.stream(...) as items`, and `for`."""
         if unknown:
-            raise messages.unexpected_keywords("stream", unknown)
-        return ExecutorStream(self, self._start(), fn, args, timeout, self._shut_down_error)
+            raise internals.unexpected_keywords("stream", unknown)
+        return internals.ExecutorStream(
+            self, self._start(), fn, args, timeout, self._shut_down_error
+        )
 
     def stacks(self) -> dict[int, str]:
         """As `Pool.stacks`, but blocking."""
@@ -270,7 +273,7 @@ class Executor(PoolBase, concurrent.futures.Executor):
     def tasks(self) -> list[TaskStats]:
         """A snapshot of the waiting and running tasks, oldest first."""
         thread = self._own_thread()
-        return list_tasks(self._core.driver, thread.arriving()) if thread else []
+        return internals.list_tasks(self._core.driver, thread.arriving()) if thread else []
 
     def abort(self, task_id: int) -> bool:
         """Stop a task, even if it is running. Its future raises `TaskAbortedError`.
@@ -306,7 +309,7 @@ class Executor(PoolBase, concurrent.futures.Executor):
         self, fn: Any, max_size: int = 32, max_wait: float = 0, *, timeout: Timeout = DEFAULT
     ) -> BlockingBatched[Any, Any]:
         """As `Pool.batched`, but the function blocks. Items from all threads share batches."""
-        grouping = grouper(self._core, fn, max_size, max_wait, timeout)
+        grouping = internals.grouper(self._core, fn, max_size, max_wait, timeout)
 
         def submit(item: Any, /, *, priority: int = 0) -> Any:
             call = self._call(fn, item, timeout)
@@ -333,10 +336,10 @@ class Executor(PoolBase, concurrent.futures.Executor):
     ) -> dict[int, Any]:
         """As `Pool.broadcast`, but blocking. If the wait is interrupted, it is cancelled."""
         if unknown:
-            raise messages.unexpected_keywords("broadcast", unknown)
+            raise internals.unexpected_keywords("broadcast", unknown)
         self._start()  # First, since a subclass may add to the context there.
         caller = copy_context()
-        return self._wait_for(lambda: broadcast(self._core, fn, args, timeout, caller))
+        return self._wait_for(lambda: internals.broadcast(self._core, fn, args, timeout, caller))
 
     def ready(self) -> None:
         """Start the workers and wait for them, or raise `WorkerCrashError` with the reason."""
@@ -348,7 +351,9 @@ class Executor(PoolBase, concurrent.futures.Executor):
 
     def resize(self, size: int | Literal["auto"], *, min_size: int | None = None) -> None:
         """As `Pool.resize`, but blocking."""
-        resized(self._core.config, size, min_size)  # A bad size must not start the executor.
+        internals.resized(
+            self._core.config, size, min_size
+        )  # A bad size must not start the executor.
         self._wait_for(lambda: self._pool.resize(size, min_size=min_size))
 
     def _wait_for(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -360,7 +365,7 @@ class Executor(PoolBase, concurrent.futures.Executor):
         try:
             return future.result()
         except PoolError as error:
-            as_standard_error(error)
+            internals.as_standard_error(error)
             raise
         finally:
             future.cancel()

@@ -7,9 +7,9 @@ import logging
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 from .._arguments import seconds, time_limit, whole
 from .._engine.config import Config
@@ -18,36 +18,8 @@ from .._launch.local.spawner import LocalLauncher
 from .._scheduling.rules import Rules, default_backoff
 from .._timing import NEVER
 from .._transport.wire import MAX_CONCURRENCY
-from .aliases import Environment
 
 _DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
-
-
-class PoolOptions(TypedDict, total=False):
-    """The options that an `Executor` passes on to its `Pool`."""
-
-    name: str
-    size: int | Literal["auto"]
-    concurrency: int
-    timeout: float | None
-    kill_timeout: float
-    kill_on_cancel: bool
-    max_queue: int | None
-    max_queue_wait: float | None
-    fair_by: str | None
-    max_restarts: int
-    backoff: Callable[[int], float]
-    start_timeout: float | None
-    env: Environment | None
-    python: str | os.PathLike[str] | None
-    python_args: Sequence[str] | None
-    memory_limit: int | None
-    max_tasks_per_worker: int | None
-    min_size: int | None
-    idle_timeout: float
-    launcher: Launcher | None
-    import_main: bool
-    preload: bool | str | Sequence[str]
 
 
 def _count_limit(option: str, value: object, least: int) -> float:

@@ -21,6 +21,7 @@ from typing import (
 
 from .._arguments import DEFAULT, Timeout, time_limit, whole
 from .._launch.launcher import Launcher
+from .._launch.local import installation  # noqa: F401  # Notes which version this program loaded.
 from .._lazy import public
 from .._scheduling.rules import default_backoff
 from .aliases import AsyncBatchFunction, BatchFunction, Environment, Items, Progress

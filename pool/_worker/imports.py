@@ -23,7 +23,9 @@ _WORTH_REPORTING = 0.02  # Seconds that an import took.
 # A module of glasspool's is part of a worker's runtime if its name has one of these parts.
 _RUNTIME_PARTS = {"_worker", "_pickling", "_scripts", "in_worker"}
 # The program's own modules import these, so they are reported from within another import too.
-_SHARED = {"asyncio", *(f"glasspool._api.{name}" for name in ("pool", "executor", "internals"))}
+_SHARED = {"asyncio"} | {
+    f"glasspool._api.{name}" for name in ("pool", "executor", "internals", "executor_internals")
+}
 
 
 def share_imports_between_threads(watch: ImportWatch) -> None:

@@ -139,10 +139,10 @@ def test_a_worker_starts_without_the_modules_that_are_slow_to_import():
     assert not loaded & {"typing", "dataclasses", "enum", "re", "threading", "psutil"}
 
 
-def test_importing_the_name_pool_does_not_load_the_engine(script):
+def test_importing_the_public_classes_does_not_load_the_engine(script):
     program = script("""
         import sys
-        from glasspool import Pool
+        from glasspool import Executor, Pool
 
         print("glasspool._engine" in sys.modules)
         Pool()
@@ -207,13 +207,15 @@ def test_a_scripts_replacements_get_the_pools_own_code_and_still_share_its_track
         import gc, sys
         from glasspool import Executor
 
+        executor = Executor(1, max_tasks_per_worker=1)
+
         def look():
             module = vars(sys.modules["glasspool._api.pool"])
             tracker = sys.modules["multiprocessing.resource_tracker"]._resource_tracker
             return not any(obj is module for obj in gc.get_objects()), tracker._fd is not None
 
         if __name__ == "__main__":
-            with Executor(1, max_tasks_per_worker=1) as executor:
+            with executor:
                 print(*executor.run(look), *executor.run(look))
     """)
     assert program.finish() == ["False True True True"]
