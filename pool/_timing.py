@@ -17,6 +17,7 @@ class Timing:
 
     ahead_work: float = 0.003  # A worker is handed tasks ahead up to this expected run time,
     ahead_tasks: int = 64  # or up to this many.
+    fair_ahead_task: float = 0.00025  # With `fair_by`, longer tasks are not handed ahead.
     medium_task: float = 0.0005  # The least that a task with medium arguments counts for.
     short_task: float = 0.006  # If a task runs for longer, those behind it are taken back.
 

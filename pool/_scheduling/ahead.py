@@ -33,6 +33,8 @@ class HandingAhead:
             slot for slot in fleet.may_have_room if self.is_running_a_short_task(slot, now)
         )
         fleet.may_have_room.clear()
+        # A task that waits on one worker can be overtaken on the others, out of turn.
+        longest = timing.fair_ahead_task if fleet.rules.fair_by else timing.ahead_work
         while slots:
             slot = slots.popleft()
             is_full = (
@@ -41,7 +43,7 @@ class HandingAhead:
             if is_full or not slot.tasks_left or slot.retiring or slot.pinned:
                 continue
             task = self._dispatcher.next_task(now)
-            is_short = task and not task.grouping and task.expected_time <= timing.ahead_work
+            is_short = task and not task.grouping and task.expected_time <= longest
             if task is None or not is_short or (task.may_hold_a_lane and fleet.temporary):
                 fleet.may_have_room = dict.fromkeys([slot, *slots])
                 break

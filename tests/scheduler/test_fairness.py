@@ -106,3 +106,11 @@ def test_nothing_is_kept_of_tenants_that_have_left():
         sim.abandon(task)
     assert len(sim.scheduler.queue.line) < 50
     assert run_all(sim) == "a"
+
+
+def test_a_task_of_a_millisecond_stays_in_line_for_the_first_free_worker():
+    sim = busy()
+    sim.scheduler.estimates["task"] = 0.001
+    [task] = submit(sim, "a")
+    sim.balance()
+    assert task.phase is Phase.QUEUED
