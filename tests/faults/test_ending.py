@@ -78,7 +78,9 @@ async def test_a_worker_that_has_run_its_last_task_finishes_its_threads(subject,
     "use",
     [
         "import joblib; joblib.Parallel(2)(joblib.delayed(abs)(n) for n in range(2))",
-        "import concurrent.futures as cf; cf.kept = cf.ProcessPoolExecutor(1); cf.kept.submit(int)",
+        # It waits, since a result during the exit races with the standard pool's close.
+        "import concurrent.futures as cf; cf.kept = cf.ProcessPoolExecutor(1)\n"
+        "cf.kept.submit(int).result()",
     ],
     ids=["joblib", "standard"],
 )
