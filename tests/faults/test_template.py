@@ -139,10 +139,10 @@ def test_a_worker_starts_without_the_modules_that_are_slow_to_import():
     assert not loaded & {"typing", "dataclasses", "enum", "re", "threading", "psutil"}
 
 
-def test_importing_the_name_pool_does_not_load_the_engine(script):
+def test_importing_the_public_classes_does_not_load_the_engine(script):
     program = script("""
         import sys
-        from glasspool import Pool
+        from glasspool import Executor, Pool
 
         print("glasspool._engine" in sys.modules)
         Pool()
@@ -159,6 +159,27 @@ def test_a_replacement_already_has_the_runtime_that_an_async_task_needed():
         executor.run(asyncio.sleep, 0)
         executor.submit(os._exit, 1).exception()
         assert executor.run(eval, probe, {})
+
+
+@forks
+def test_a_scripts_replacements_already_have_asyncio(script):
+    program = script("""
+        import sys
+        HAD_IT = "asyncio" in sys.modules
+        import asyncio
+        from glasspool import Pool
+
+        def had_it():
+            return getattr(sys.modules["__main__"], "HAD" + "_IT")
+
+        async def main():
+            async with Pool(size=1, max_tasks_per_worker=1) as pool:
+                print(await pool.run(had_it), await pool.run(had_it))
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+    """)
+    assert program.finish() == ["False True"]
 
 
 @forks
@@ -186,13 +207,15 @@ def test_a_scripts_replacements_get_the_pools_own_code_and_still_share_its_track
         import gc, sys
         from glasspool import Executor
 
+        executor = Executor(1, max_tasks_per_worker=1)
+
         def look():
             module = vars(sys.modules["glasspool._api.pool"])
             tracker = sys.modules["multiprocessing.resource_tracker"]._resource_tracker
             return not any(obj is module for obj in gc.get_objects()), tracker._fd is not None
 
         if __name__ == "__main__":
-            with Executor(1, max_tasks_per_worker=1) as executor:
+            with executor:
                 print(*executor.run(look), *executor.run(look))
     """)
     assert program.finish() == ["False True True True"]
