@@ -31,11 +31,11 @@ if TYPE_CHECKING:
         report_progress,
         worker_state,
     )
-    from ._info import TaskInfo, WorkerInfo, task_info, worker_info
     from ._labels import labels
-    from ._profile import Profile
-    from ._stats import PoolStats, Progress, TaskStats, WorkerStats
     from ._transport.shared_buffer import SharedBuffer, move
+    from ._values.info import TaskInfo, WorkerInfo, task_info, worker_info
+    from ._values.profile import Profile
+    from ._values.stats import PoolStats, Progress, TaskStats, WorkerStats
 else:
     from ._lazy import lazy_exports
 
@@ -53,10 +53,10 @@ else:
             "hooks": "hooks",
             "_in_worker": "cancelled check_cancelled is_worker register report_progress "
             "worker_state",
-            "_info": "TaskInfo WorkerInfo task_info worker_info",
+            "_values.info": "TaskInfo WorkerInfo task_info worker_info",
             "_labels": "labels",
-            "_profile": "Profile",
-            "_stats": "PoolStats Progress TaskStats WorkerStats",
+            "_values.profile": "Profile",
+            "_values.stats": "PoolStats Progress TaskStats WorkerStats",
             "_transport.shared_buffer": "SharedBuffer move",
         },
     )

@@ -13,8 +13,8 @@ from aiogram.dispatcher.event.event import EventObserver
 from aiohttp import web
 
 from ._api.pool import Pool
-from ._arguments import time_limit
-from ._timing import NEVER
+from ._values.arguments import time_limit
+from ._values.timing import NEVER
 
 __all__ = ["install"]
 

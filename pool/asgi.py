@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from ._api.pool import Pool
-from ._arguments import time_limit
 from ._errors import (
     NoPoolError,
     PoolClosedError,
@@ -20,6 +19,7 @@ from ._errors import (
     TaskTimeoutError,
     WorkerCrashError,
 )
+from ._values.arguments import time_limit
 
 __all__ = ["PoolMiddleware", "error_response", "get_pool"]
 

@@ -8,12 +8,12 @@ except ModuleNotFoundError as error:
     error.add_note("glasspool.dask needs Dask: pip install 'glasspool[dask]'")
     raise
 
-from ._arguments import seconds
 from ._launch.dask.link import DaskSpawner, require_running
 from ._launch.dask.nodes import Nodes
 from ._launch.launcher import Capabilities, Spawner, WorkerSpec
 from ._loops.loop import Loop
 from ._platform.system import require_posix
+from ._values.arguments import seconds
 
 __all__ = ["DaskLauncher"]
 

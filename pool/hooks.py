@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ._profile import Profile
-from ._stats import PoolStats, TaskStats
+from ._values.profile import Profile
+from ._values.stats import PoolStats, TaskStats
 
 __all__ = ["Hook", "PoolView", "WorkerView"]
 

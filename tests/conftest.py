@@ -4,7 +4,7 @@ import os
 import pytest
 
 from glasspool import Pool
-from glasspool._timing import Timing
+from glasspool._values.timing import Timing
 from support.leaks import no_leaks_from
 
 STDERR = pytest.StashKey()

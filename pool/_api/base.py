@@ -7,14 +7,14 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from .._arguments import whole
 from .._in_worker import is_worker
+from .._values.arguments import whole
 
 # The engine is imported only once there is a pool: see `internals`.
 if TYPE_CHECKING:
     from .. import events as e
     from .._engine.core import Core
-    from .._stats import PoolStats, TaskStats
+    from .._values.stats import PoolStats, TaskStats
     from ..hooks import Hook
 
 E = TypeVar("E", bound="e.Event")

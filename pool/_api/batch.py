@@ -16,12 +16,12 @@ from collections.abc import (
 from time import monotonic
 from typing import Any, Self, TypeVar
 
-from .._arguments import Timeout, whole
 from .._engine import readers
 from .._engine.call import Call, next_id
 from .._loops import cancel_scopes
 from .._loops.loop import Callback, Waiter, nothing, wake
 from .._scripts.frozen import Frozen, may_reuse_items
+from .._values.arguments import Timeout, whole
 from .._worker.chunk_records import NUMBERS
 from .._worker.chunks import MAX_BYTES
 from .aliases import Items, Progress
@@ -35,8 +35,7 @@ T = TypeVar("T")
 
 # Sources whose items exist already, so that taking them costs neither time nor memory.
 STORED = (list, tuple, range, set, frozenset, dict, deque, str, bytes, itertools.repeat)
-# How long a source may take to clean up, once the reader that waits for it has been cancelled.
-_CLEANUP_GRACE = 1.0
+
 
 _OUTSIDE = "Read an imap inside `async with pool.imap(...) as results:`"
 
@@ -146,7 +145,8 @@ class Batch:
                 await self._wait_for_feeder()
         finally:
             if self._feeding:  # The caller has been cancelled.
-                cancel_timer = self._driver.loop.call_later(_CLEANUP_GRACE, self._cancel_feeder)
+                grace = self._core.timing.source_grace
+                cancel_timer = self._driver.loop.call_later(grace, self._cancel_feeder)
                 with cancel_scopes.shield():
                     await self._wait_for_feeder()
                 cancel_timer()

@@ -14,11 +14,11 @@ from .._engine.core import Core
 from .._engine.driver import Driver
 from .._errors import PoolClosedError
 from .._loops.loop import Callback, nothing
-from .._scheduling import messages
+from .._scheduling import errors
 from .._scheduling.records import SMALL
-from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import INLINE_LIMIT
+from .._values.timing import NEVER
 from .._worker.chunks import ARGUMENT, TIME_SLICE
 from .chunk import AutomaticChunk, Chunk, Failure, Journal, Results
 from .chunk_items import pack_items
@@ -152,7 +152,7 @@ class BatchTasks:
                 self._driver.stop_chunk(chunk)
 
     def closed_error(self) -> PoolClosedError:
-        return messages.closed(self._core.name, "was closed before the batch was finished")
+        return errors.closed(self._core.name, "was closed before the batch was finished")
 
     # Sending
 

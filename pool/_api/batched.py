@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Protocol, TypeVar
 
-from .._arguments import DEFAULT, Timeout, seconds, time_limit, whole
 from .._engine.call import Call
 from .._engine.core import Core
 from .._engine.driver import Driver
 from .._engine.groups import Grouper
 from .._lazy import public
-from .._task_names import task_name
-from .._timing import NEVER
+from .._values.arguments import DEFAULT, Timeout, seconds, time_limit, whole
+from .._values.task_names import task_name
+from .._values.timing import NEVER
 
 A = TypeVar("A")
 T = TypeVar("T")

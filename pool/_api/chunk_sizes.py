@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._timing import Timing
+from .._values.timing import Timing
 from .._worker.chunks import MAX_BYTES, TIME_SLICE
 
 BUSY_TIME = 0.002  # How long a batch may read or pickle items before the event loop gets a turn.

@@ -23,18 +23,18 @@ from typing import (
     overload,
 )
 
-from .._arguments import DEFAULT, Timeout, finite_seconds, whole
 from .._errors import PoolError
 from .._in_worker import refuse_while_loading
 from .._lazy import public
-from .._profile import Profile
 from .._transport import wire
+from .._values.arguments import DEFAULT, Timeout, finite_seconds, whole
+from .._values.profile import Profile
 from .aliases import AsyncBatchFunction, BatchFunction, Items, PoolOptions
 from .base import PoolBase
 from .pool import Pool
 
 if TYPE_CHECKING:
-    from .._stats import TaskStats
+    from .._values.stats import TaskStats
     from . import executor_internals as internals
     from .batched import BlockingBatched
     from .executor_errors import ShutDownError

@@ -4,7 +4,7 @@ from .._engine.broadcast import broadcast
 from .._engine.call import Call
 from .._engine.packing import Caller
 from .._engine.task_list import list_tasks
-from .._scheduling.messages import unexpected_keywords
+from .._scheduling.errors import unexpected_keywords
 from .._worker.chunks import ARGUMENT, ARGUMENTS
 from .batch_tasks import Plan
 from .batched import grouper

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
-from .._arguments import Timeout
 from .._engine import readers
 from .._engine.driver import Driver
+from .._values.arguments import Timeout
 from .base import PoolBase
 from .executor_errors import as_standard_error
 from .loop_thread import LoopThread

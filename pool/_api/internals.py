@@ -10,7 +10,7 @@ from .._engine.core import Core
 from .._engine.packing import script_globals
 from .._loops import cancel_scopes
 from .._loops.current import current_loop
-from .._scheduling.messages import unexpected_keywords
+from .._scheduling.errors import unexpected_keywords
 from .batch import Batch
 from .batched import grouper, run_item
 from .options import check_initargs, configure, resized

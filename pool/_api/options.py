@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._arguments import seconds, time_limit, whole
 from .._engine.config import Config
 from .._launch.launcher import Launcher, WorkerSpec
 from .._launch.local.spawner import LocalLauncher
 from .._scheduling.rules import Rules, default_backoff
-from .._timing import NEVER
 from .._transport.wire import MAX_CONCURRENCY
+from .._values.arguments import seconds, time_limit, whole
+from .._values.timing import NEVER
 
 _DOTTED_NAME = re.compile(r"[\w-]+(\.[\w-]+)*")
 

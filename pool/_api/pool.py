@@ -19,12 +19,12 @@ from typing import (
     overload,
 )
 
-from .._arguments import DEFAULT, Timeout, finite_seconds, time_limit, whole
 from .._launch.launcher import Launcher
 from .._launch.local import installation  # noqa: F401  # Notes which version this program loaded.
 from .._lazy import public
-from .._profile import Profile
 from .._scheduling.rules import default_backoff
+from .._values.arguments import DEFAULT, Timeout, finite_seconds, time_limit, whole
+from .._values.profile import Profile
 from .aliases import AsyncBatchFunction, BatchFunction, Environment, Items, Progress
 from .base import PoolBase
 

@@ -6,8 +6,8 @@ from contextvars import Context
 from time import monotonic
 from typing import Any
 
-from .._arguments import Timeout
-from .._scheduling import messages
+from .._scheduling import errors
+from .._values.arguments import Timeout
 from . import readers
 from .call import Call
 from .core import Core
@@ -49,7 +49,7 @@ async def broadcast(
             results[index] = call.value
         elif call.value is None:  # An executor's shutdown has withdrawn it.
             raise _closed(core, call)
-        elif not isinstance(call.value, messages.WorkerGoneError):
+        elif not isinstance(call.value, errors.WorkerGoneError):
             try:
                 raise call.value
             finally:
@@ -58,7 +58,7 @@ async def broadcast(
 
 
 def _closed(core: Core, call: Call) -> Exception:
-    return messages.closed(core.name, f"was closed before {call.name} could run on every worker")
+    return errors.closed(core.name, f"was closed before {call.name} could run on every worker")
 
 
 def _refuse_inside_a_stream(driver: Driver) -> None:

@@ -19,7 +19,6 @@ from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .call import Call
 
 MAX_BACKLOG = 1000  # Events that may wait while an async listener is busy with an earlier one.
-FLUSH_GRACE = 1.0  # Seconds that closing gives async listeners to catch up.
 
 # Not `Event.__subclasses__()`, which would include a program's own.
 NAMES = tuple(
@@ -137,7 +136,7 @@ class Bus:
                 except BaseException:
                     self._failed(subscription)
 
-    def observer_failed(self) -> None:
+    def hook_failed(self) -> None:
         """Call while handling an exception from a hook."""
         self._failed(self._hooks)
 
@@ -199,9 +198,9 @@ class Bus:
         while self._flushers:
             wake(self._flushers.pop())
 
-    async def flush(self, loop: Loop) -> None:
+    async def flush(self, loop: Loop, grace: float) -> None:
         """Give async listeners a moment to catch up, then cancel those that have not."""
-        deadline = monotonic() + FLUSH_GRACE
+        deadline = monotonic() + grace
         try:
             while self._draining.keys() - {_current_listener.get()} and monotonic() < deadline:
                 self._flushers.append(waiter := loop.waiter())

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .._platform.directory import working_directory
-from .._scheduling import messages
+from .._scheduling import errors
 from .._scheduling.records import Task
-from .._timing import NEVER
 from .._transport import wire
+from .._values.timing import NEVER
 from ..events import ErrorInfo
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Call(Task):
     def describe_error(self) -> ErrorInfo | None:
         if self.error or self.outcome == "ok" or self.value is None:
             return self.error
-        return messages.describe(self.value)
+        return errors.describe(self.value)
 
     def deliver(self) -> None:
         """The task has ended, and its `task:finished` has been published."""

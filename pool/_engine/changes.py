@@ -7,7 +7,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from .._scheduling import messages
+from .._scheduling import errors
 from .._scheduling.states import State
 from .config import Config
 from .core import Core
@@ -44,7 +44,7 @@ async def _restart(core: Core, driver: Driver, initargs: tuple[Any, ...], script
             restarts.cancel(attempt, monotonic())
             driver.settle()
     if attempt.failure is not None:
-        raise messages.cannot_restart(config.rules, attempt.failure)
+        raise errors.cannot_restart(config.rules, attempt.failure)
     if not attempt.succeeded:
         raise _closed(driver)
 
@@ -63,7 +63,7 @@ async def resize(core: Core, config: Config) -> None:
         coming[:] = [s for s in coming if s.state not in _HAS_STARTED and s in fleet.own]
         for slot in coming:
             if slot.state is State.DEAD and slot.start_failure is not None:
-                raise messages.cannot_start(rules, slot.start_failure)
+                raise errors.cannot_start(rules, slot.start_failure)
         return not (ending or coming)
 
     await driver.checkpoint()
@@ -78,4 +78,4 @@ async def _until(driver: Driver, is_done: Callable[[], bool]) -> None:
 
 
 def _closed(driver: Driver) -> Exception:
-    return messages.closed(driver.scheduler.rules.name, "was closed during a restart or resize")
+    return errors.closed(driver.scheduler.rules.name, "was closed during a restart or resize")

@@ -11,7 +11,6 @@ from itertools import islice
 from time import monotonic
 from typing import Any, Protocol, cast
 
-from .._death import Death
 from .._errors import PoolError, SerializationError
 from .._launch.launcher import Files, Link
 from .._loops.loop import Loop
@@ -19,12 +18,13 @@ from .._pickling.exceptions import Report
 from .._pickling.stacks import format_stack
 from .._scheduling.records import Slot, Task
 from .._scheduling.scheduler import Scheduler
-from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import INLINE_LIMIT, LARGE, Payload, ReceivedPayload, dumps, loads
 from .._transport.endpoint import Endpoint
 from .._transport.segments import Segment
 from .._transport.wire import MAX_CONCURRENCY, TICKET, frame
+from .._values.death import Death
+from .._values.timing import NEVER
 from .call import Call, error_info
 from .costs import Costs
 from .exit_report import ExitReport
@@ -169,7 +169,7 @@ class Connection:
             sent = self.endpoint.send(payload, stored)
         except Exception as error:
             failure = SerializationError.about("argument", "put in shared memory", error)
-            self._scheduler.done(self.slot, call, "error", failure, 0.0, 0.0, monotonic())
+            self._scheduler.answered(self.slot, call, "error", failure, 0.0, 0.0, monotonic())
         else:
             self._note_payload()
             self.send(call, *sent)
@@ -231,7 +231,7 @@ class Connection:
     def received(self, data: bytes) -> None:
         if self._broken:
             return
-        slot, done, costs, now = self.slot, self._scheduler.done, self.costs, monotonic()
+        slot, answered, costs, now = self.slot, self._scheduler.answered, self.costs, monotonic()
         tasks = cast("dict[int, Call]", slot.tasks)
         frames = self._decoder.feed(data)
         self._heard = True
@@ -255,9 +255,9 @@ class Connection:
                     raise
                 except BaseException as error:
                     failure = SerializationError.about("result", "unpickled", error)
-                    done(slot, call, "error", failure, ended, duration, now)
+                    answered(slot, call, "error", failure, ended, duration, now)
                 else:
-                    done(slot, call, "ok", value, ended, duration, now)
+                    answered(slot, call, "ok", value, ended, duration, now)
             except wire.WireError as error:
                 self._garbled(str(error))
             except Exception as error:
@@ -282,7 +282,7 @@ class Connection:
                     scheduler.cancel(call, now, failure)
                     return
                 if call.id in slot.tasks:
-                    scheduler.done(slot, call, "error", failure, ended, duration, now)
+                    scheduler.answered(slot, call, "error", failure, ended, duration, now)
                     return
             except Exception:
                 _log.exception("The pool could not end the task either")
@@ -315,7 +315,7 @@ class Connection:
             call.result_size = result.size
             here = call.outcome is None and not result.is_slow_to_load
             outcome, value = result.load_result() if here else (None, None)
-            self._scheduler.done(slot, call, outcome, value, ended, duration, now)
+            self._scheduler.answered(slot, call, outcome, value, ended, duration, now)
             if call.outcome is None:
                 owner.transfers.copy(result.load_result, functools.partial(self._loaded, call))
             else:
@@ -327,7 +327,7 @@ class Connection:
                 error = report.rebuild()
                 if duration <= call.timeout:
                     call.error = error_info(report)
-            self._scheduler.done(slot, call, "error", error, ended, duration, now)
+            self._scheduler.answered(slot, call, "error", error, ended, duration, now)
         elif kind == wire.STATUS:
             if task := tasks.get(task_id):
                 stack = format_stack(loads(body)) if body else None

@@ -10,26 +10,25 @@ import threading
 import weakref
 from typing import Any, TypeVar
 
-from .._arguments import DEFAULT, Timeout, time_limit
 from .._errors import PoolError
 from .._in_worker import refuse_while_loading
 from .._loops.current import current_loop
 from .._platform.greenlets import refuse_eventlet
-from .._scheduling import messages
-from .._stats import PoolStats
-from .._task_names import task_name
-from .bus import FLUSH_GRACE
+from .._scheduling import errors
+from .._values.arguments import DEFAULT, Timeout, time_limit
+from .._values.stats import PoolStats
+from .._values.task_names import task_name
 from .call import Call
 from .config import Config
+from .core_base import CoreBase
 from .driver import Driver
 from .inspect import snapshot
 from .packing import globals_of
-from .parts import Parts
 
 C = TypeVar("C", bound=Call)
 
 
-class Core(Parts):
+class Core(CoreBase):
     def __init__(self, owner: object, config: Config) -> None:
         super().__init__(config)
         self.driver: Driver | None = None
@@ -46,7 +45,9 @@ class Core(Parts):
     def _close_unawaited(self, driver: Driver) -> None:
         """With callbacks, since a task would be left pending if the loop is about to end."""
         later, bus = driver.loop.call_later, self.bus
-        bus.subscribe("pool:closed", lambda _: later(FLUSH_GRACE, bus.cancel_listeners))
+        bus.subscribe(
+            "pool:closed", lambda _: later(self.timing.listener_grace, bus.cancel_listeners)
+        )
         driver.close(at_once=False)
 
     def current(self) -> Driver | None:
@@ -83,7 +84,7 @@ class Core(Parts):
             if self.closed:
                 how = "is closing" if driver else "is closed"
                 advice = "`await pool.ready()` or `async with` reopens it"
-                raise messages.closed(self.name, f"{how}. {advice}")
+                raise errors.closed(self.name, f"{how}. {advice}")
             if driver is None:
                 refuse_eventlet()
                 refuse_while_loading()

@@ -7,8 +7,8 @@ from typing import cast
 
 from .._platform.processes import Usage, thread_cpu_time
 from .._scheduling.records import Slot
-from .._timing import NEVER
 from .._transport import wire
+from .._values.timing import NEVER
 from .call import Call
 
 _COVERAGE = 0.8  # A report stands for a task's cost if it covers this much of its run time.

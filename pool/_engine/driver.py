@@ -18,21 +18,21 @@ from .._loops import cancel_scopes
 from .._loops.loop import Callback, Loop, Waiter, nothing, wait, wake
 from .._platform.forks import disown_after_fork
 from .._platform.spinning import SPIN_TIME, Spinner
-from .._profile import Profile
-from .._scheduling import messages
+from .._scheduling import errors
 from .._scheduling.records import Outbox, Task
 from .._scheduling.states import RUNNING
-from .._stats import PoolState
-from .._timing import NEVER
 from .._transport import wire
+from .._values.profile import Profile
+from .._values.stats import PoolState
+from .._values.timing import NEVER
 from . import output
 from .call import Call
-from .parts import Parts
+from .core_base import CoreBase
 from .workers import Workers
 
 
 class Driver:
-    def __init__(self, core: Parts, loop: Loop) -> None:
+    def __init__(self, core: CoreBase, loop: Loop) -> None:
         self.loop = loop
         self.forked = False  # In a fork nothing may be done: the descriptors' numbers are reused.
         disown_after_fork(self)
@@ -103,7 +103,7 @@ class Driver:
         if cancel is not None:
             self._bus.cancel_listeners()
             raise cancel
-        await self._bus.flush(self.loop)
+        await self._bus.flush(self.loop, self._core.timing.listener_grace)
 
     async def wait_until_ready(self) -> None:
         fleet, rules = self.scheduler.fleet, self._config.rules
@@ -112,9 +112,9 @@ class Driver:
         await self.checkpoint()  # Also loads anyio's backend, which would delay the first task.
         while True:
             if self.closing:
-                raise messages.closed(rules.name, "was closed before it was ready")
+                raise errors.closed(rules.name, "was closed before it was ready")
             if fleet.cannot_start or not fleet.never_ready.isdisjoint(fleet.dead):
-                raise messages.cannot_start(rules, fleet.last_failure)
+                raise errors.cannot_start(rules, fleet.last_failure)
             if not fleet.never_ready and (fleet.has_a_ready_worker or not fleet.target):
                 return
             await self.changed()
@@ -258,7 +258,9 @@ class Driver:
         if outbox.wake_at < self._timer_at:
             self._cancel_timer()
             self._timer_at = outbox.wake_at
-            self._cancel_timer = self.loop.call_later(outbox.wake_at - monotonic(), self._tick)
+            self._cancel_timer = self.loop.call_later(
+                outbox.wake_at - monotonic(), self._on_deadline
+            )
         if not self._check_due:
             self._check_due = True
             self._cancel_check = self.loop.call_later(self._core.timing.check_interval, self._check)
@@ -300,8 +302,8 @@ class Driver:
                         call.caller_context = None
                     call.delivered = True
                     call.deliver()
-            if observer := self._core.observer:
-                self._core.tell_observer(observer.published)
+            if hooks := self._core.hooks:
+                self._core.call_hooks(hooks.flush)
         finally:
             self._settling = False
 
@@ -321,7 +323,7 @@ class Driver:
         self._turn_due = False
         self._workers.flush()
 
-    def _tick(self) -> None:
+    def _on_deadline(self) -> None:
         if self.forked:
             return
         self._timer_at = NEVER
@@ -342,8 +344,8 @@ class Driver:
             return
         for check in self._workers.check, self.settle, self._workers.trim:
             self._attempt(check)
-        if observer := self._core.observer:
-            self._core.tell_observer(observer.pulse)
+        if hooks := self._core.hooks:
+            self._core.call_hooks(hooks.tick)
         if not self.ended:
             self._check_due = self.scheduler.needs_checks or self.transfers.trim_at < NEVER
             if self._check_due:

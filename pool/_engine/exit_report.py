@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from time import monotonic
 
-from .._death import Death
+from .._values.death import Death
 
 # An exit that is younger, and has no work to show, was only overtaken by the pool's destruction.
 _QUICK_EXIT = 1.0

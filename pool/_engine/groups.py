@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._arguments import whole
 from .._errors import PoolError, SerializationError
 from .._labels import CONTEXT_KEY, Labels
 from .._scheduling.records import Group, Task
@@ -12,6 +11,7 @@ from .._scripts.frozen import Frozen
 from .._transport import wire
 from .._transport.codec import dumps
 from .._transport.separate import Unloadable
+from .._values.arguments import whole
 from ..events import Outcome
 from .call import Call, error_info, next_id
 from .core import Core

@@ -12,13 +12,13 @@ from .._pickling.stacks import Location, format_stack
 from .._scheduling.records import Slot, Task, Totals
 from .._scheduling.scheduler import Scheduler
 from .._scheduling.states import AHEAD, NEW, QUEUED, State
-from .._stats import PoolState, PoolStats, Progress, TaskStats, WorkerState, WorkerStats
 from .._transport import wire
+from .._values.stats import PoolState, PoolStats, Progress, TaskStats, WorkerState, WorkerStats
+from .._values.timing import Timing
 
 if TYPE_CHECKING:
     from .connection import Connection
 
-STACKS_WAIT = 0.5
 HOLDS_THE_GIL = "No answer: the worker is in C code that is holding the GIL, or is stopped.\n"
 
 
@@ -89,8 +89,8 @@ def task_stats(task: Task, now: float) -> TaskStats:
 class StackRequests:
     """Asks workers' helper threads. It never signals, so it cannot harm a worker."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, timing: Timing) -> None:
+        self._loop, self._timing = loop, timing
         self._ids = itertools.count()
         self._open: dict[int, tuple[dict[Slot, Any], set[Slot], Waiter]] = {}
 
@@ -106,7 +106,7 @@ class StackRequests:
         if answers:
             self._open[request] = answers, set(answers), waiter
             try:
-                await wait(self._loop, waiter, STACKS_WAIT)
+                await wait(self._loop, waiter, self._timing.stacks_wait)
             finally:
                 del self._open[request]
         return {slot: stacks for slot, stacks in answers.items() if stacks}

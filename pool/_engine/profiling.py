@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from .._pickling.stacks import Location, own_frames
-from .._profile import Profile
 from .._scheduling.records import Slot
 from .._scheduling.states import AHEAD
-from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import loads
+from .._values.profile import Profile
+from .._values.timing import NEVER, Timing
 from .connection import Connection
-from .inspect import STACKS_WAIT
 
 NO_ANSWER = "(no answer: in C code that holds the GIL, or stopped)"
 
@@ -42,8 +41,8 @@ class _Sampled:
 class Profiler:
     """Profiles that overlap share one sampler in each worker."""
 
-    def __init__(self, notify: Callable[[], object]) -> None:
-        self._notify = notify
+    def __init__(self, notify: Callable[[], object], timing: Timing) -> None:
+        self._notify, self._timing = notify, timing
         self._recordings: list[_Recording] = []
         self._ready: dict[Slot, Connection] = {}
         self._sampled: dict[Slot, _Sampled] = {}
@@ -60,7 +59,7 @@ class Profiler:
                 self._turn_on(connection, start)
             while not ended() and (left := end - monotonic()) > 0:
                 await changed(left)
-            give_up = monotonic() + STACKS_WAIT
+            give_up = monotonic() + self._timing.stacks_wait
             while not ended() and self._behind(end) and (left := give_up - monotonic()) > 0:
                 await changed(left)
             for worker in self._behind(end):
@@ -83,7 +82,7 @@ class Profiler:
 
     def _charge_silence(self, worker: _Sampled, recordings: list[_Recording]) -> None:
         now = monotonic()
-        if now - worker.counted < STACKS_WAIT:
+        if now - worker.counted < self._timing.stacks_wait:
             return
         for task in worker.connection.slot.tasks.values():
             if task.phase is not AHEAD and task.started is not None:

@@ -8,7 +8,7 @@ from time import monotonic
 
 from .._scheduling.records import Task
 from .._scheduling.states import AHEAD, QUEUED
-from .._stats import TaskStats
+from .._values.stats import TaskStats
 from .driver import Driver
 from .inspect import task_stats
 

@@ -11,9 +11,9 @@ from time import monotonic
 from typing import Any
 
 from .._loops.loop import Callback, Loop
-from .._timing import NEVER, Timing
 from .._transport.array_buffers import ArrayBuffers
 from .._transport.segments import MAX_KEPT, Segments
+from .._values.timing import NEVER, Timing
 
 _MAX_STORES = 8  # Each holds a descriptor, and more at once would not be faster.
 

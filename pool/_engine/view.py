@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
-from .._arguments import finite_seconds
 from .._loops.loop import Callback, nothing
-from .._profile import Profile
-from .._stats import PoolStats, TaskStats
-from .._timing import NEVER
+from .._values.arguments import finite_seconds
+from .._values.profile import Profile
+from .._values.stats import PoolStats, TaskStats
+from .._values.timing import NEVER
 from ..hooks import Hook
 from .call import Call
 from .core import Core
-from .observer import Observer
+from .hooks import Hooks
 from .task_list import abort_task, list_tasks, oldest_wait, unfinished
 
 
@@ -42,11 +42,11 @@ class View:
             if inspect.iscoroutinefunction(getattr(hook, name)):
                 raise TypeError(f"A hook's {name} cannot be `async def`. A listener can.")
         self.name, self._core = core.name, core
-        self._observer = core.observer = core.observer or Observer(core.bus)
+        self._hooks = core.hooks = core.hooks or Hooks(core.bus)
         self._unsubscribes: list[Callable[[], None]] = []
         self._in_context = hook.needs_caller_context
         module = hook.worker_module
-        if any(h is hook or (module and h.worker_module == module) for h in self._observer.hooks):
+        if any(h is hook or (module and h.worker_module == module) for h in self._hooks.attached):
             raise ValueError(f"Pool {self.name!r} already has this hook, or its worker_module")
         try:
             hook.attached(self)
@@ -54,12 +54,12 @@ class View:
             self._unsubscribe()
             raise
         self._hook: Hook | None = hook
-        self._observer.change(add=hook)
+        self._hooks.change(add=hook)
 
     def detach(self) -> None:
         hook, self._hook = self._hook, None
         if hook is not None:
-            self._observer.change(remove=hook)
+            self._hooks.change(remove=hook)
             self._unsubscribe()
             hook.detached()
 
@@ -104,7 +104,7 @@ class View:
         async def ask() -> None:
             running_it = [c for c in driver.connections.values() if task_id in c.slot.tasks]
             stacks = next(iter((await driver.stacks.by_task(running_it)).values()), {})
-            self._observer.guard(context.run, callback, stacks.get(task_id))
+            self._hooks.guard(context.run, callback, stacks.get(task_id))
 
         driver.loop.spawn(ask)
 
@@ -115,7 +115,7 @@ class View:
         driver = self._core.driver
         if driver is None or driver.ended or driver.forked:
             return False
-        driver.loop.call_from_thread(lambda: self._observer.guard(callback))
+        driver.loop.call_from_thread(lambda: self._hooks.guard(callback))
         return True
 
     def request_profile(
@@ -127,7 +127,7 @@ class View:
             return nothing
 
         async def record() -> None:
-            self._observer.guard(callback, await driver.profile(seconds))
+            self._hooks.guard(callback, await driver.profile(seconds))
 
         cancels: list[Callback] = []
         driver.loop.call_from_thread(lambda: cancels.append(driver.loop.spawn(record)))

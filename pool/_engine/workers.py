@@ -9,20 +9,20 @@ from time import monotonic
 from typing import Any
 
 from .. import events
-from .._death import Death, over_memory_limit
 from .._errors import TaskCancelled
 from .._loops.loop import Callback, Loop
 from .._scheduling.fleet import Fleet
 from .._scheduling.records import SMALL, Outbox, Size, Slot
 from .._scheduling.scheduler import Scheduler
-from .._timing import NEVER
 from .._transport import wire
 from .._transport.codec import LARGE, dumps, loads, size_of
+from .._values.death import Death, over_memory_limit
+from .._values.timing import NEVER
 from .call import Call
 from .connection import Connection
+from .core_base import CoreBase
 from .inspect import StackRequests
 from .packing import Caller, Packing
-from .parts import Parts
 from .preload_advice import advise_preload
 from .profiling import Profiler
 from .spawners import Spawners
@@ -33,15 +33,20 @@ _BULKY = 512 << 10  # Below this, all the tasks that a worker is handed ahead fi
 
 class Workers:
     def __init__(
-        self, core: Parts, loop: Loop, outbox: Outbox, settle: Callable[..., None], notify: Callback
+        self,
+        core: CoreBase,
+        loop: Loop,
+        outbox: Outbox,
+        settle: Callable[..., None],
+        notify: Callback,
     ) -> None:
         self._core, self.loop, self.settle, self._notify = core, loop, settle, notify
         self._config = config = core.config
         self.connections: dict[Slot, Connection] = {}
         self.unflushed: dict[Connection, None] = {}
         self._has_advised = False
-        self.stacks = StackRequests(loop)
-        self.profiler = Profiler(notify)
+        self.stacks = StackRequests(loop, core.timing)
+        self.profiler = Profiler(notify, core.timing)
         fleet = Fleet(config.rules, core.timing, outbox, core.totals, self._launch)
         self.scheduler = Scheduler(fleet, self._pack)
         self.transfers = Transfers(config.rules.size, loop, self.settle, core.timing)
@@ -50,8 +55,8 @@ class Workers:
         self.spawners = Spawners(config, self.packing.plan_start(config, caller.globals), loop)
 
     def _launch(self, slot: Slot) -> Connection:
-        config, observer = self._config, self._core.observer
-        settings = observer and observer.settings()
+        config, hooks = self._config, self._core.hooks
+        settings = hooks and hooks.settings()
         for module, values in (settings or {}).items():
             if values and module.startswith("glasspool."):  # A program's own hooks need `preload`.
                 self.spawners.expect_import("glasspool._worker.hooks")
@@ -92,8 +97,8 @@ class Workers:
 
     def flush(self) -> None:
         path = self.spawners.import_path()
-        observer = self._core.observer
-        settings = observer and observer.settings()
+        hooks = self._core.hooks
+        settings = hooks and hooks.settings()
         unflushed = self.unflushed
         while unflushed:
             unflushed.popitem()[0].flush(settings, path)
@@ -166,8 +171,8 @@ class Workers:
         self.settle()
 
     def record(self, call: Call | None, task_id: int, body: bytes) -> None:
-        if observer := self._core.observer:
-            self._core.tell_observer(lambda: observer.receive(call, task_id, loads(body)))
+        if hooks := self._core.hooks:
+            self._core.call_hooks(lambda: hooks.received(call, task_id, loads(body)))
 
     def stacks_received(self, request: int, slot: Slot, body: bytes) -> None:
         self.stacks.answered(request, slot, loads(body))

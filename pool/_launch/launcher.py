@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from .._death import Death
     from .._loops.loop import Callback, Loop
     from .._platform.processes import Usage
     from .._transport.shared_buffer import Descriptor
+    from .._values.death import Death
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import functools
 import sys
 from typing import Any
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 
 _import_anyio = functools.cache(lambda: __import__("anyio"))
 

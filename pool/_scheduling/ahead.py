@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 from .dispatcher import Dispatcher
 from .records import Slot, Task
 from .states import AHEAD, QUEUED, RUNNING, State

@@ -6,7 +6,7 @@ its process was paused or its event loop blocked. No worker is to blame for that
 
 from __future__ import annotations
 
-from .._timing import Timing
+from .._values.timing import Timing
 from .records import Slot, Task
 
 

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from .. import events
 from .._errors import RejectedError, name_the_task
-from .._timing import NEVER
-from . import messages
+from .._values.timing import NEVER
+from . import errors
 from .fairness import FairQueue
 from .fleet import Fleet
 from .groups import Groups, unfinished_members
@@ -177,10 +177,10 @@ class Dispatcher:
         self.finish(task, "rejected", error, now)
 
     def expire(self, task: Task, now: float) -> None:
-        self.reject(task, messages.queue_wait(self.rules, task, None), None, now)
+        self.reject(task, errors.queue_wait(self.rules, task, None), None, now)
 
     def fail_to_start(self, task: Task, now: float) -> None:
-        self.finish(task, "crash", messages.cannot_start(self.rules, self.fleet.last_failure), now)
+        self.finish(task, "crash", errors.cannot_start(self.rules, self.fleet.last_failure), now)
 
     def finish(self, task: Task, outcome: events.Outcome, value: Any, now: float) -> None:
         """Release the caller, unless that has been done. The task may stay on its worker."""

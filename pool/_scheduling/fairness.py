@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 from .line import Line
 from .queue import Priorities, Queue
 from .records import Task

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .. import events
-from .._death import Death
-from .._timing import NEVER, Timing
+from .._values.death import Death
+from .._values.timing import NEVER, Timing
 from .records import Outbox, Slot, Task, Totals, Worker
 from .rules import Rules
 from .states import State

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 from .line import Line
 from .queue import Queue
 from .records import Grouping, Outbox, Task

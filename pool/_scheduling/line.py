@@ -7,7 +7,7 @@ from functools import partial
 from heapq import heapify, heappop, heappush
 from typing import Any
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 from .records import Task
 from .states import QUEUED
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from .. import events
-from .._timing import NEVER
-from . import messages
+from .._values.timing import NEVER
+from . import errors
 from .fleet import Fleet
 from .records import Slot, Task
 from .states import DONE, QUEUED, State
@@ -71,7 +71,7 @@ class Pinned:
     def worker_exited(self, slot: Slot, now: float) -> None:
         for task in slot.pinned:
             if task.phase is QUEUED:
-                error = messages.worker_gone(self._fleet.rules, task, slot.index)
+                error = errors.worker_gone(self._fleet.rules, task, slot.index)
                 self._steps.finish(task, "cancelled", error, now)
         slot.pinned = []
         self.slots.pop(slot, None)

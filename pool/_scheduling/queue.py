@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 from .line import Line
 from .records import Slot, Task
 from .states import AHEAD, State

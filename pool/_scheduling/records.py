@@ -8,9 +8,9 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from .._death import Death
 from .._labels import NO_LABELS
-from .._timing import NEVER
+from .._values.death import Death
+from .._values.timing import NEVER
 from ..events import Event, ExitReason, Outcome
 from .states import NEW, Phase, State
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._death import Death
-from .._timing import NEVER
+from .._values.death import Death
+from .._values.timing import NEVER
 from .fleet import Fleet
 from .records import Slot
 from .states import State

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._timing import NEVER
+from .._values.timing import NEVER
 
 
 def default_backoff(consecutive_crashes: int) -> float:

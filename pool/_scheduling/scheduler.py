@@ -20,9 +20,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import events
-from .._death import Death
-from .._timing import NEVER
-from . import messages
+from .._values.death import Death
+from .._values.timing import NEVER
+from . import errors
 from .ahead import HandingAhead
 from .clock import Clock
 from .dispatcher import NOT_SHORT, Dispatcher, Pack
@@ -123,7 +123,7 @@ class Scheduler:
                 task, self.fleet.slots, rules.concurrency, self.estimates, now
             )
             if wait is not None:
-                self._dispatcher.reject(task, messages.queue_wait(rules, task, wait), wait, now)
+                self._dispatcher.reject(task, errors.queue_wait(rules, task, wait), wait, now)
                 return False
             self._outbox.wake(queue.expiry(task))
         if refused is not None:
@@ -137,7 +137,7 @@ class Scheduler:
     def _refuse(self, task: Task, now: float) -> None:
         lanes = len(self.fleet.own) * self.rules.concurrency
         each = self.estimates.get(task.estimate_key, NOT_SHORT)
-        error = messages.queue_full(self.rules, task, each * (self.queue.count + 1) / lanes)
+        error = errors.queue_full(self.rules, task, each * (self.queue.count + 1) / lanes)
         self._dispatcher.reject(task, error, None, now)
 
     def backlog(self) -> int:
@@ -150,7 +150,7 @@ class Scheduler:
         self.fleet.ready(slot, now)
         self._workers_changed(now)
 
-    def done(
+    def answered(
         self,
         slot: Slot,
         task: Task,
@@ -230,7 +230,7 @@ class Scheduler:
         if not slot.fault and self._timeouts.explains_death(slot, now):
             slot.ending = slot.ending or "timeout"
         if slot.ending:
-            cause = messages.killed_for_another(slot.ending, death.signal)
+            cause = errors.killed_for_another(slot.ending, death.signal)
         else:
             cause = death = slot.fault or death
         sent = list(slot.tasks.values())
@@ -255,7 +255,7 @@ class Scheduler:
                 task.phase is QUEUED and task.workers_lost > self.fleet.timing.max_workers_lost
             )
             if keeps_losing_workers or (task.phase is DONE and task in sent):
-                self.finish(task, "crash", messages.crashed(self.rules, task, pid, cause), now)
+                self.finish(task, "crash", errors.crashed(self.rules, task, pid, cause), now)
         self._workers_changed(now)
 
     def resize(self, size: int, min_size: int, now: float) -> None:
@@ -286,7 +286,7 @@ class Scheduler:
 
     def abort(self, task: Task, now: float) -> None:
         """As `cancel`, but the caller still waits, and is given an error."""
-        error = messages.aborted(self.rules, task)
+        error = errors.aborted(self.rules, task)
         if task.outcome is None and not self.withdraw(task, now, error):
             self._stop(task, "cancelled", error, now)
 
@@ -309,7 +309,7 @@ class Scheduler:
         self._ask_to_stop(slot, task, True, now)
 
     def _report_timeout(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
-        error = messages.timed_out(self.rules, task, stack)
+        error = errors.timed_out(self.rules, task, stack)
         named = (unfinished_members(task) or submissions([task]))[0]
         task.timed_out = True
         self._outbox.emit(
@@ -378,7 +378,7 @@ class Scheduler:
         self._stalls.check(now)
         self.restarts.advance(now)
         for task in self._stalls.streams_blocking_a_close(self.closed_inside):
-            self.cancel(task, now, messages.closed_by_reader(self.rules, task))
+            self.cancel(task, now, errors.closed_by_reader(self.rules, task))
         self._dispatcher.dispatch(now)
 
     @property
@@ -420,5 +420,5 @@ class Scheduler:
         self.fleet.close(now, at_once=True)
         self._ahead.slots.clear()
         for task in list(self.unfinished.values()):
-            error = messages.closed(self.rules.name, f"was destroyed before {task.name} finished")
+            error = errors.closed(self.rules.name, f"was destroyed before {task.name} finished")
             self.finish(task, "cancelled", error, now)

@@ -16,8 +16,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._timing import NEVER
-from . import messages
+from .._values.timing import NEVER
+from . import errors
 from .ahead import HandingAhead
 from .clock import Clock
 from .dispatcher import Dispatcher
@@ -73,7 +73,7 @@ class Stalls:
                 self._clock.awake
             )  # A task that it has claimed may be holding the GIL.
         elif self._since(slot.unresponsive_since) >= self._rules.start_timeout:
-            self._fleet.kill_faulty(slot, messages.unresponsive(self._rules, stalled), now)
+            self._fleet.kill_faulty(slot, errors.unresponsive(self._rules, stalled), now)
 
     def _has_waited_enough(self, task: Task, now: float) -> bool:
         # Longer each time, or a task would never start on workers that are always slow to claim.

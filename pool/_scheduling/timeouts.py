@@ -6,7 +6,7 @@ it is taken to be running the task that it has claimed, and the pool's clock dec
 
 from __future__ import annotations
 
-from .._timing import NEVER, Timing
+from .._values.timing import NEVER, Timing
 from .records import Outbox, Slot, Task
 from .rules import Rules
 from .states import AHEAD, DONE, OFF_CLOCK, PROBED, RUNNING, SIGNALLED, STOPPING, Phase

@@ -61,7 +61,8 @@ def _one_for_each(returned: Any, count: int) -> list[Any]:
     is_sequence = hasattr(returned, "__len__") and hasattr(returned, "__getitem__")
     is_text = isinstance(returned, str | bytes | bytearray)
     if not is_sequence or is_text or gives_keys or dimensions == 0:
-        raise TypeError(f"{rule}. It returned a value of type {type(returned).__name__}.")
+        cure = ' For its rows, return `.to_dict("records")`.' if gives_keys and dimensions else ""
+        raise TypeError(f"{rule}. It returned a value of type {type(returned).__name__}.{cure}")
     if len(results := list(returned)) != count:
         raise ValueError(f"{rule}. It was given {count} and returned {len(results)}.")
     return results

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .loader import Loader
 
 # Waiting for a stream's reader is run time. The pool wakes a waiting stream at each of its
-# pulses, so a longer wait than this means that the pool is paused.
+# periodic checks, so a longer wait than this means that the pool is paused.
 _POOL_SILENCE = 0.3
 
 _WITH_ITEMS = {

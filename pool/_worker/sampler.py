@@ -7,9 +7,9 @@ from _thread import allocate_lock
 from time import monotonic, sleep
 
 from .._in_worker import process
-from .._task_names import name_in_parent
 from .._transport import wire
 from .._transport.codec import dumps
+from .._values.task_names import name_in_parent
 from .clock import clock
 from .stacks import has_gil, stacks_of
 

@@ -88,7 +88,7 @@ def test_a_pool_that_a_task_left_open_ends_before_the_limit(script, use):
     program = script(f"""
         import time
         from glasspool import Executor
-        from glasspool._timing import Timing
+        from glasspool._values.timing import Timing
 
         with Executor(1) as executor:
             executor.run(exec, {use!r}, {{}})

@@ -271,8 +271,8 @@ async def test_a_source_can_await_its_clean_up_before_the_block_is_left(make_poo
 
 
 @pytest.mark.local_only
-async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, monkeypatch):
-    monkeypatch.setattr("glasspool._api.batch._CLEANUP_GRACE", 0)
+async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, timing):
+    timing.source_grace = 0
 
     async def source():
         try:
@@ -290,8 +290,8 @@ async def test_a_clean_up_that_hangs_cannot_hold_a_cancelled_reader(make_pool, m
 
 @one_loop
 @pytest.mark.local_only
-async def test_a_clean_up_that_hangs_cannot_outlast_an_asyncio_timeout(make_pool, monkeypatch):
-    monkeypatch.setattr("glasspool._api.batch._CLEANUP_GRACE", 0)
+async def test_a_clean_up_that_hangs_cannot_outlast_an_asyncio_timeout(make_pool, timing):
+    timing.source_grace = 0
 
     async def source():
         try:

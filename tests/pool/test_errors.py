@@ -289,19 +289,14 @@ def test_the_pools_errors_share_a_base_and_survive_pickling(error):
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
-def divide_twice(a, b):
-    first = 1 / a
-    return first + {1: 1}[b]
-
-
 async def test_each_failure_of_one_function_has_its_own_line_and_message(make_pool):
     pool = make_pool()
     stacks = []
     pool.on("task:finished", lambda event: stacks.append(event.error.stack))
     for args in (0, 1), (1, 2), (1, 3), (0, 1):
-        error = await raised(pool, divide_twice, *args)
+        error = await raised(pool, tasks.divide_and_look_up, *args)
         with pytest.raises(type(error)) as local:
-            divide_twice(*args)
+            tasks.divide_and_look_up(*args)
         expected = traceback.format_exception(local.type, local.value, local.tb.tb_next)
         assert stacks[-1] == "".join(expected)
         assert printed(error).endswith("".join(expected[1:]))

@@ -305,16 +305,16 @@ async def test_an_asyncio_timeout_around_the_end_leaves_nothing_and_is_not_lost(
         assert pool.stats().state == "closed"
 
 
-async def test_a_pool_that_is_dropped_cancels_a_listener_that_never_returns(monkeypatch):
+async def test_a_pool_that_is_dropped_cancels_a_listener_that_never_returns():
     async def listener(_):
         try:
             await anyio.sleep_forever()
         finally:
             cancelled.set()
 
-    monkeypatch.setattr("glasspool._engine.core.FLUSH_GRACE", 0)
     with no_leaks_from(), anyio.fail_after(60):
         pool, cancelled = Pool(size=1), anyio.Event()
+        pool._core.timing.listener_grace = 0
         pool.on("pool:started", listener)
         await pool.ready()
         del pool

@@ -73,3 +73,8 @@ def test_an_executor_points_a_tasks_keyword_to_partial():
         for method in (executor.run, executor.map):
             with pytest.raises(TypeError, match=r"partial\(fn, base=\.\.\.\)"):
                 method(int, "7", base=8)
+
+
+def test_return_exceptions_on_an_executor_points_to_submit():
+    with Executor(1) as executor, pytest.raises(TypeError, match=r"submit\(\) each"):
+        executor.map(abs, [1], return_exceptions=True)

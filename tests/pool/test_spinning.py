@@ -57,10 +57,10 @@ async def test_a_run_of_tiny_calls_lets_other_tasks_run_and_can_be_cancelled(mak
 
 
 @pytest.mark.anyio
-async def test_listeners_of_tiny_calls_do_not_see_the_callers_context(make_pool):
+async def test_listeners_of_tiny_calls_get_a_copy_of_the_callers_context(make_pool):
     pool, request, seen = make_pool(), contextvars.ContextVar("request", default=None), set()
-    pool.on("task:finished", lambda _: seen.add(request.get()))
+    pool.on("task:finished", lambda _: (seen.add(request.get()), request.set("a listener's")))
     request.set("the caller's")
     for number in range(1000):
         assert await pool.run(abs, -number) == number
-    assert seen == {None}
+    assert (seen, request.get()) == ({"the caller's"}, "the caller's")

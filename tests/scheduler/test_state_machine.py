@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 from glasspool import QueueFullError, TaskAbortedError
 from glasspool._scheduling.records import Slot, Task
 from glasspool._scheduling.states import SLOT_CHANGES, TASK_CHANGES, Phase, State
-from glasspool._timing import NEVER
+from glasspool._values.timing import NEVER
 from support.simulation import Grouping, Simulation
 
 WAITING = Phase.QUEUED, Phase.AHEAD

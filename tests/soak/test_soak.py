@@ -76,7 +76,7 @@ sys.exit(run.main(["--tasks={tasks}", *no_faults, "--pools={pool}"]))
         ("fn = twice", "ran 2 times"),
         ("return await honest(self, fn, serial, **options) + 1", r"call \d+ of .* got \d+"),
         ("self._core.totals.outcomes['ok'] += 1", r"stats\(\).completed is"),
-        ("self._core.observer.hooks[0]._count['ok'](1)", r"the metric .*'ok'"),
+        ("self._core.hooks.attached[0]._count['ok'](1)", r"the metric .*'ok'"),
         ("os.dup(0)", "descriptors grew"),
     ],
     ids=["runs twice", "wrong result", "wrong stats", "wrong metric", "leak"],

@@ -3,12 +3,12 @@
 import itertools
 from collections import Counter, deque
 
-from glasspool._death import Death
 from glasspool._scheduling.fleet import Fleet
 from glasspool._scheduling.records import SMALL, Group, Outbox, Task, Totals
 from glasspool._scheduling.rules import Rules
 from glasspool._scheduling.scheduler import Scheduler
-from glasspool._timing import NEVER, Timing
+from glasspool._values.death import Death
+from glasspool._values.timing import NEVER, Timing
 
 EVERYTHING = {"task:queued", "task:started"}
 PING = Task()
@@ -165,7 +165,7 @@ class Simulation:
             def done():
                 assert slot.tasks[task.id] is task
                 worker.delivered += 1
-                self.scheduler.done(slot, task, "ok", task.id, ended, duration, self.now)
+                self.scheduler.answered(slot, task, "ok", task.id, ended, duration, self.now)
 
             worker.mail.append(done)
 

@@ -235,3 +235,8 @@ def owner_pid():
     import psutil
 
     return psutil.Process(os.getppid()).ppid()
+
+
+def divide_and_look_up(divisor, key):
+    first = 1 / divisor
+    return first + {1: 1}[key]

@@ -33,7 +33,7 @@ class AwaitedExecutor:
 
 
 @pytest.fixture(params=["Pool", "Executor"])
-async def make_either(request, make_pool):
+async def make_either(request, make_pool, timing):
     """Returns what to instrument, and the same thing with a `Pool`'s methods."""
     executors = []
 
@@ -42,6 +42,7 @@ async def make_either(request, make_pool):
             pool = make_pool(module, **options)
             return pool, pool
         executors.append(Executor(module=module, **{"size": 1, **options}))
+        executors[-1]._core.timing = timing
         return executors[-1], AwaitedExecutor(executors[-1])
 
     yield make

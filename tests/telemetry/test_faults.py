@@ -34,9 +34,9 @@ async def test_unruly_listeners_harm_neither_tasks_nor_counts(make_either, regis
 
 
 async def test_events_past_a_stuck_listeners_backlog_are_dropped_and_counted(
-    make_pool, registry, scrape, monkeypatch
+    make_pool, registry, scrape, timing
 ):
-    monkeypatch.setattr("glasspool._engine.bus.FLUSH_GRACE", 0)
+    timing.listener_grace = 0
     instrument(pool := make_pool(), registry=registry)
     pool.on("task:finished", lambda _: anyio.sleep_forever())
     assert await pool.map(abs, range(1200), chunksize=1) == [*range(1200)]

@@ -71,10 +71,10 @@ async def test_refusals_are_rate_limited_and_summed(log_pool, caplog, tmp_path, 
 
 
 async def test_a_slow_task_is_logged_once_with_its_stack(
-    make_either, caplog, tmp_path, monkeypatch
+    make_either, caplog, tmp_path, monkeypatch, timing
 ):
     monkeypatch.setattr(_logs, "SLOW_AFTER", 0.01)
-    monkeypatch.setattr("glasspool._engine.inspect.STACKS_WAIT", 30)
+    timing.stacks_wait = 30
     target, pool = make_either("support.tasks", size=2)
     instrument(target, metrics=False)
     await pool.ready()

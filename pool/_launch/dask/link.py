@@ -13,13 +13,13 @@ from contextvars import Context
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from ..._death import Death
 from ..._errors import PoolError
 from ..._loops.inbox import Inbox
 from ..._loops.loop import Callback, Loop
 from ..._platform.forks import disown_after_fork
 from ..._platform.processes import Usage
 from ..._transport.wire import MAX_CONCURRENCY, TICKET
+from ..._values.death import Death
 from ..launcher import LinkListener, WorkerSpec
 from .channel import CHUNK, Channel, Message
 from .nodes import Node, Nodes, NoNodeError

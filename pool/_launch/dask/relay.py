@@ -10,10 +10,10 @@ from dataclasses import astuple
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from ..._death import Death
 from ..._loops.asyncio_loop import AsyncioLoop
 from ..._loops.loop import Callback, nothing
 from ..._platform import system
+from ..._values.death import Death
 from ..launcher import WorkerSpec
 from ..local.spawner import LocalLauncher
 from .channel import Channel, Message

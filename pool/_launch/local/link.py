@@ -8,11 +8,11 @@ from collections import deque
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..._death import Death, over_memory_limit
 from ..._loops.loop import Callback, Loop, nothing
 from ..._platform import processes
 from ..._platform.forks import descriptor_lock, disown_after_fork
 from ..._transport import fd_passing
+from ..._values.death import Death, over_memory_limit
 from ..launcher import LinkListener
 from .pipes import WorkerPipes
 from .writer import Writer

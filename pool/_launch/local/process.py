@@ -15,9 +15,9 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
-from ..._death import Death, from_exit_code
 from ..._platform import greenlets, processes
 from ..._platform.forks import spawn_lock
+from ..._values.death import Death, from_exit_code
 from ..._worker.process import PARENT_SIGNALS
 from ..launcher import WorkerSpec
 from .command import environment, template_command, tracker_command

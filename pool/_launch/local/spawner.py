@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 
-from ..._death import Death
 from ..._loops.loop import Callback, Loop, nothing
 from ..._platform import processes, system
+from ..._values.death import Death
 from ..launcher import Capabilities, LinkListener, WorkerSpec
 from .command import import_path
 from .inherited import PinnedSpec, pin_inherited

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from ..._death import Death, from_exit_code
 from ..._loops.loop import Callback, Loop, nothing
 from ..._platform import processes, system
 from ..._platform.forks import descriptor_lock, disown_after_fork
 from ..._transport import fd_passing, wire
 from ..._transport.codec import loads
+from ..._values.death import Death, from_exit_code
 from ..._worker.process import DUMP_SIGNAL
 from ..._worker.template import encode
 from .dumps import DumpFile

@@ -31,6 +31,9 @@ class Timing:
     held_by_streams: float = 1.0
     held_by_unresponsive: float = 10.0
 
+    stacks_wait: float = 0.5  # For workers to answer a request for stacks.
+    listener_grace: float = 1.0  # For async listeners to catch up when the pool closes.
+    source_grace: float = 1.0  # For a map's source to clean up after its reader is cancelled.
     exit_grace: float = 10.0  # For a worker's clean-up, before it is killed.
     kill_grace: float = 10.0  # For a killed worker to die, before it is counted as gone.
     revive_every: float = 10.0  # Between new tries for a dead slot.

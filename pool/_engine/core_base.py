@@ -7,22 +7,22 @@ from contextvars import copy_context
 
 from .._labels import CONTEXT_KEY, current_labels
 from .._scheduling.records import Totals
-from .._timing import Timing
+from .._values.timing import Timing
 from .bus import Bus
 from .call import Call, next_id
 from .config import Config
-from .observer import Observer
+from .hooks import Hooks
 from .packing import Caller
 
 
-class Parts:
+class CoreBase:
     def __init__(self, config: Config) -> None:
         self.config = config  # A restart or a resize replaces it.
         self.name = config.rules.name
         self.bus = Bus(self.name)
         self.totals = Totals()
         self.timing = Timing()
-        self.observer: Observer | None = None
+        self.hooks: Hooks | None = None
         self.caller: Caller | None = None  # Set if another thread opens the pool for it.
 
     @property
@@ -34,17 +34,17 @@ class Parts:
         call.id = next_id()
         if self.bus.needs_context:
             call.caller_context = copy_context()
-        if self.observer is not None:
+        if self.hooks is not None:
             try:
-                call.context = self.observer.context(call.name, call.id)
+                call.context = self.hooks.submitted(call.name, call.id)
             except Exception:
-                self.bus.observer_failed()
+                self.bus.hook_failed()
         if labels := current_labels.get():
             call.labels = labels
             call.context = {**(call.context or {}), CONTEXT_KEY: dict(labels)}
 
-    def tell_observer(self, work: Callable[[], object]) -> None:
+    def call_hooks(self, work: Callable[[], object]) -> None:
         try:
             work()
         except Exception:
-            self.bus.observer_failed()
+            self.bus.hook_failed()

@@ -10,7 +10,7 @@ from .bus import Bus
 from .call import Call
 
 
-class Observer:
+class Hooks:
     """Any thread may attach a hook, so the tables of hooks are replaced, not changed in place."""
 
     def __init__(self, bus: Bus) -> None:
@@ -19,17 +19,17 @@ class Observer:
         self._pickled: dict[str, bytes | None] = {}
         self._by_module: dict[str, Hook | None] = {}
         self._lock = threading.RLock()
-        self.hooks: list[Hook] = []
+        self.attached: list[Hook] = []
         self.change()
 
     def change(self, add: Hook | None = None, remove: Hook | None = None) -> None:
         with self._lock:
-            hooks = self.hooks = [
-                h for h in (*self.hooks, add) if h is not None and h is not remove
+            hooks = self.attached = [
+                h for h in (*self.attached, add) if h is not None and h is not remove
             ]
-            attached = {hook.worker_module: hook for hook in hooks if hook.worker_module}
+            by_module = {hook.worker_module: hook for hook in hooks if hook.worker_module}
             # A detached hook's module stays, with no hook, so that workers switch it off.
-            self._by_module = dict.fromkeys(self._by_module) | attached
+            self._by_module = dict.fromkeys(self._by_module) | by_module
             # These run for each task, so hooks that do not override them are left out.
             self._on_submit = [h for h in hooks if type(h).submitted is not Hook.submitted]
             self._on_flush = [h for h in hooks if type(h).flush is not Hook.flush]
@@ -41,9 +41,9 @@ class Observer:
         try:
             work(*args)
         except Exception:
-            self._bus.observer_failed()
+            self._bus.hook_failed()
 
-    def context(self, task: str, task_id: int) -> dict[str, object] | None:
+    def submitted(self, task: str, task_id: int) -> dict[str, object] | None:
         """The contexts that go to the worker with a task, by worker module."""
         contexts: dict[str, object] | None = None
         for hook in self._on_submit:
@@ -51,18 +51,18 @@ class Observer:
                 if (context := hook.submitted(task, task_id)) is not None and hook.worker_module:
                     contexts = {**(contexts or {}), hook.worker_module: context}
             except Exception:
-                self._bus.observer_failed()
+                self._bus.hook_failed()
         return contexts
 
-    def published(self) -> None:
+    def flush(self) -> None:
         for hook in self._on_flush:
             try:  # Not through `guard`, whose cost would show in that of a task.
                 hook.flush()
             except Exception:
-                self._bus.observer_failed()
+                self._bus.hook_failed()
 
-    def pulse(self) -> None:
-        for hook in self.hooks:
+    def tick(self) -> None:
+        for hook in self.attached:
             self.guard(hook.tick)
 
     def settings(self) -> dict[str, bytes | None] | None:
@@ -76,10 +76,10 @@ class Observer:
                     if pickled != self._pickled.get(module):
                         self._pickled = {**self._pickled, module: pickled}
             except Exception:
-                self._bus.observer_failed()
+                self._bus.hook_failed()
         return self._pickled or None
 
-    def receive(self, call: Call | None, task_id: int, message: Any) -> None:
+    def received(self, call: Call | None, task_id: int, message: Any) -> None:
         module, record = message
         if (hook := self._by_module.get(module)) is None:
             return

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ._lazy import public
+from .._lazy import public
 
 PoolState = Literal["new", "starting", "running", "closing", "closed"]
 WorkerState = Literal["starting", "idle", "busy", "restarting", "stopping", "dead"]

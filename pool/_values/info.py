@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ._in_worker import current_task, process
-from ._labels import Labels
-from ._lazy import public
-from ._task_names import name_in_parent
+from .._in_worker import current_task, process
+from .._labels import Labels
+from .._lazy import public
+from .task_names import name_in_parent
 
 
 @public

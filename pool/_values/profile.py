@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ._lazy import public
+from .._lazy import public
 
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 from dataclasses import dataclass
 
-from .events import CrashCause
+from ..events import CrashCause
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import enum
 import operator
 from typing import Any, Final
 
-from ._timing import NEVER
+from .timing import NEVER
 
 
 class Default(enum.Enum):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._death import Death
 from .._errors import (
     PoolClosedError,
     PoolError,
@@ -17,6 +16,7 @@ from .._errors import (
     qualified_name,
     safe_str,
 )
+from .._values.death import Death
 from ..events import ErrorInfo
 from .records import Task
 from .rules import Rules
@@ -153,6 +153,11 @@ def closed_by_reader(rules: Rules, task: Task) -> PoolClosedError:
 
 def unexpected_keywords(method: str, keywords: Iterable[str]) -> TypeError:
     name = next(iter(keywords))
+    if (method, name) == ("map", "return_exceptions"):
+        return TypeError(
+            "Only Pool.map takes return_exceptions. To keep an Executor's other results after a "
+            "failure, submit() each item."
+        )
     return TypeError(
         f"{method}() got an unexpected keyword argument {name!r}. To pass it to the task, use "
         f"functools.partial(fn, {name}=...)."

@@ -1,0 +1,1 @@
+"""Small values that every layer shares, and the checks of those that callers pass."""
