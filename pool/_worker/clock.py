@@ -15,7 +15,7 @@ from .._transport.wire import OFF_CLOCK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sized
+    from collections.abc import Callable, Sized
 
     from .._in_worker import RunningTask
 
@@ -41,6 +41,7 @@ class Clock:
         # For each thread that waits for the pool, the time after which its wait is not run time.
         self.waiting: dict[int, float] = {}
         self.usual_switch_interval = 0.0  # Set while a profile has shortened the real one.
+        self.sleep: Callable[[float], None] = sleep  # The watching thread's. A profile replaces it.
         self._paused = 0.0
         self._seen = 0.0
         self._late_at = _RESTING  # When the watching thread will be overdue.
@@ -82,7 +83,7 @@ class Clock:
                 self._wake.acquire()
                 idle = 0
             else:
-                sleep(_STEP)
+                self.sleep(_STEP)
             real, before, running = monotonic(), running, _time_seen_running()
             if (gap := real - self._seen - (running - before)) > _LATE:
                 self._paused += gap

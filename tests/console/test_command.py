@@ -124,8 +124,9 @@ def test_a_blocked_event_loop_is_reported_with_its_line_and_its_tasks(tmp_path):
         finally:
             release.set()
             gate.open()
-    assert "is blocked, at File" in top
-    assert "in block_the_loop" in stacks
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    assert ("is blocked, at File" if has_gil else "is blocked.") in top
+    assert ("in block_the_loop" if has_gil else "Its stack cannot be read") in stacks
     assert "support.tasks.hold" in top
     assert "support.tasks.hold" in stacks
 

@@ -15,8 +15,8 @@ def in_python(seconds):
         pass
 
 
-def in_c(seconds):
-    _usleep(int(seconds * 1e6))
+# On one line, so that its line number does not show whether it has begun its work.
+def in_c(seconds): _usleep(int(seconds * 1e6))  # fmt: skip
 
 
 def asleep(seconds):
