@@ -179,15 +179,15 @@ def test_a_callback_that_waits_for_another_future_gets_an_error(
     assert "cannot wait for the executor" in caplog.text
 
 
-def test_listeners_run_on_the_executors_thread_apart_from_any_request(make_executor):
+def test_listeners_run_on_the_executors_thread_and_only_a_tasks_see_its_caller(make_executor):
     executor, seen, request = make_executor(), queue.SimpleQueue(), contextvars.ContextVar("id")
     executor.on("pool:started", lambda _: seen.put(executor.submit(double, 1)))
     executor.on("task:queued", lambda _: seen.put((threading.current_thread(), request.get(None))))
     request.set("secret")
     executor.run(int)
     assert seen.get().result() == 2
-    for thread, value in (seen.get(), seen.get()):
-        assert (thread.name, value) == ("glasspool-executor", None)
+    queued = {(thread.name, value) for thread, value in (seen.get(), seen.get())}
+    assert queued == {("glasspool-executor", None), ("glasspool-executor", "secret")}
 
 
 def test_tasks_are_counted_and_traced_under_the_span_that_submitted_them(make_executor):
