@@ -28,7 +28,8 @@ class PoolBase:
     _core: Core
 
     def _offer_to_console_if_asked(self) -> None:
-        if os.environ.get("GLASSPOOL_CONSOLE") == "1" and not is_worker():
+        is_asked = os.environ.get("GLASSPOOL_CONSOLE", "").lower() in ("1", "true", "yes", "on")
+        if is_asked and not is_worker():
             # By name and only on request, so that a pool needs nothing of telemetry otherwise.
             instrument = import_module("glasspool.telemetry").instrument
             instrument(self, metrics=False, traces=False, logs=False, console=True)

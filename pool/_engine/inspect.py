@@ -19,7 +19,10 @@ from .._values.timing import Timing
 if TYPE_CHECKING:
     from .connection import Connection
 
-HOLDS_THE_GIL = "No answer: the worker is in C code that is holding the GIL, or is stopped.\n"
+HOLDS_THE_GIL = (
+    "No answer: the worker is in C code that is holding the GIL, or is stopped.\n"
+    "To find the line, set a `timeout`: its error has the stack.\n"
+)
 
 
 def snapshot(state: PoolState, size: int, totals: Totals, scheduler: Scheduler | None) -> PoolStats:

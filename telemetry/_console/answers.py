@@ -54,7 +54,7 @@ def answer(pools: Sequence[Offered], request: Json, has_left: HasLeft) -> Json:
             task_id = _field(request, "task", int)
             details = [{"aborted": pool.view.abort(task_id)} for pool in pools]
         case "summary":
-            return {"pools": [pool.history.summary() for pool in pools]}
+            details = [pool.history.summary() for pool in pools]
         case "page":
             query = _field(request, "query", dict)
             if not all(isinstance(value, str) for value in query.values()):

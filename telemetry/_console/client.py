@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from . import channel
+from . import channel, text
 
 ANSWER_WAIT = 4.0
 _MAX_ANSWER = 256 << 20
@@ -109,3 +109,14 @@ def survey(pid: int | None, request: dict[str, Any], seconds: float = ANSWER_WAI
             if "error" in answer
         ],
     )
+
+
+def why_no_pools(pid: int | None, name: str | None, seconds: float = ANSWER_WAIT) -> str:
+    """For a search that found none. If it was narrowed, this names the pools that there are."""
+    if pid is None and name is None:
+        return NO_POOLS
+    others = survey(None, {"command": "summary"}, seconds)
+    if not others.pools:
+        return " ".join(others.problems) or NO_POOLS
+    titles = ", ".join(map(text.pool_title, others.pools))
+    return f"No pool matches that pid or name. These are running: {titles}."

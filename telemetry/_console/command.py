@@ -14,7 +14,7 @@ from typing import Any
 from ... import Profile
 from . import text
 from .channel import MAX_PROFILE
-from .client import ANSWER_WAIT, NO_POOLS, CommandError, Survey, survey
+from .client import ANSWER_WAIT, CommandError, Survey, survey, why_no_pools
 
 _TOP_WAITING = 50  # Waiting tasks that `top` asks each pool for.
 
@@ -28,9 +28,7 @@ def _pools(options: argparse.Namespace, command: str, **request: Any) -> list[te
     """At least one pool's answer. Programs that give none are reported."""
     found = _ask(options, command, **request)
     if not found.pools:
-        is_narrowed = options.pid is not None or options.pool is not None
-        narrowed = " Only those that match the pid or pool were looked for." if is_narrowed else ""
-        raise CommandError(" ".join(found.problems) or NO_POOLS + narrowed)
+        raise CommandError(" ".join(found.problems) or why_no_pools(options.pid, options.pool))
     for problem in found.problems:
         _warn(problem)
     return found.pools
@@ -73,7 +71,14 @@ def _top(options: argparse.Namespace) -> None:
     if options.once or not sys.stdout.isatty():
         top.print_once(Survey(_pools(options, "status", limit=_TOP_WAITING), []))
     else:
-        top.show(lambda: _ask(options, "status", limit=_TOP_WAITING), options.interval)
+        top.show(lambda: _look(options), options.interval)
+
+
+def _look(options: argparse.Namespace) -> Survey:
+    found = _ask(options, "status", limit=_TOP_WAITING)
+    if found.pools or found.problems:
+        return found
+    return Survey([], [why_no_pools(options.pid, options.pool)])
 
 
 def _tasks(options: argparse.Namespace) -> None:
@@ -86,7 +91,12 @@ def _tasks(options: argparse.Namespace) -> None:
 
 
 def _stacks(options: argparse.Namespace) -> None:
+    task_id = _narrow_to_task(options) if options.task else None
     pools = _pools(options, "stacks")
+    if task_id is not None:
+        pools = [p | {"tasks": [t]} for p in pools for t in p["tasks"] if t["id"] == task_id]
+        if not pools:
+            raise CommandError(f"Process {options.pid} has no running task {task_id}.")
     if options.json:
         _print_json(pools)
     else:
@@ -124,8 +134,11 @@ def _check_output(path: str) -> None:
         Profile.check_suffix(path)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    if not os.access(path if os.path.exists(path) else os.path.dirname(path) or ".", os.W_OK):
-        raise CommandError(f"Cannot write {path}")
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
+        raise CommandError(f"Cannot write {path}: there is no folder {folder}")
+    if not os.access(target := path if os.path.exists(path) else folder, os.W_OK):
+        raise CommandError(f"Cannot write {path}: {target} is read-only for this user")
 
 
 def _save(profile: Profile, path: str) -> None:
@@ -135,18 +148,24 @@ def _save(profile: Profile, path: str) -> None:
         raise CommandError(f"Cannot write {path}: {error.strerror}") from None
 
 
-def _abort(options: argparse.Namespace) -> None:
+def _narrow_to_task(options: argparse.Namespace) -> int:
+    """Sets `options.pid` to the process of the task that was named, and returns the task's id."""
     pid, task_id = options.task
     if pid is not None and options.pid not in (None, pid):
         raise CommandError(f"The task is in process {pid}, but --pid is {options.pid}.")
     if pid is None and options.pid is None:
-        # Each process counts its own tasks, so a bare id could stop another's.
+        # Each process counts its own tasks, so a bare id could mean another's.
         found = _ask(options, "status", limit=0)
         pids = {pool["pid"] for pool in found.pools}
         if len(pids) + len(found.problems) > 1:
             raise CommandError("Several processes have pools. Name the task as PID:ID.")
         pid = next(iter(pids), None)
     options.pid = options.pid if pid is None else pid
+    return int(task_id)
+
+
+def _abort(options: argparse.Namespace) -> None:
+    task_id = _narrow_to_task(options)
     pools = _pools(options, "abort", task=task_id)
     if not (pool := next((pool for pool in pools if pool["aborted"]), None)):
         raise CommandError(f"Process {options.pid} has no waiting or running task {task_id}.")
@@ -190,7 +209,7 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, run: Callable[[argparse.Namespace], None], does: str) -> Any:
         command = commands.add_parser(name, help=does, description=f"{does.capitalize()}.")
         command.set_defaults(run=run)
-        command.add_argument("--pid", type=int, help="only the pools of this process")
+        command.add_argument("--pid", type=int, help="only the pools of the program with this pid")
         command.add_argument("--pool", metavar="NAME", help="only the pools with this name")
         if run is not _live:
             command.add_argument("--json", action="store_true", help="print JSON")
@@ -200,7 +219,8 @@ def _parser() -> argparse.ArgumentParser:
     option("--once", action="store_true", help="print one screen and end")
     option("--interval", type=_seconds, default=1.0, help="seconds between screens (default: 1)")
     add("tasks", _tasks, "list running and waiting tasks")
-    add("stacks", _stacks, "show the stack of each running task")
+    option = add("stacks", _stacks, "show the stack of each running task")
+    option("task", type=_task, nargs="?", metavar="PID:ID", help="only this task")
     option = add("profile", _profile, "show the lines on which tasks spend their time")
     option("seconds", type=_seconds, nargs="?", default=5.0, help="how long (default: 5)")
     option("-o", "--output", metavar="FILE", help="also save it, as .html, .json, .txt or .folded")

@@ -8,9 +8,18 @@ from typing import Any
 import uvicorn
 
 from .._live.app import LiveApp
-from .client import NO_POOLS, CommandError, ask_all
+from .answers import LOOP_WAIT
+from .client import CommandError, ask_all, why_no_pools
+from .text import Json, blocking_line
 
-_SUMMARY_WAIT = 1.0  # Every poll waits this long for a program that does not answer.
+_SUMMARY_WAIT = LOOP_WAIT + 1.0  # Every poll waits this long for a program that does not answer.
+
+
+def _tab(pool: Json) -> Json:
+    tab = {key: pool[key] for key in ("name", "health")}
+    if pool["loop_blocked"]:
+        tab |= {"health": "blocked", "line": blocking_line(pool)}
+    return tab
 
 
 def _page_data(pid: int | None, name: str | None, query: dict[str, str]) -> dict[str, Any]:
@@ -19,12 +28,13 @@ def _page_data(pid: int | None, name: str | None, query: dict[str, str]) -> dict
     except CommandError as error:
         raise LookupError(str(error)) from None
     pools = [
-        (program, index, summary | {"pid": program.pid})
+        (program, index, _tab(summary) | {"pid": program.pid})
         for program, answer in answers.items()
         for index, summary in enumerate(answer.get("pools", ()))
     ]
     if not pools:
-        raise LookupError(next((a["error"] for a in answers.values() if "error" in a), NO_POOLS))
+        problem = next((a["error"] for a in answers.values() if "error" in a), None)
+        raise LookupError(problem or why_no_pools(pid, name, _SUMMARY_WAIT))
     chosen = int(query.get("pool", 0))
     chosen = chosen if 0 <= chosen < len(pools) else 0
     program, index, _ = pools[chosen]

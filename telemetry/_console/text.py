@@ -1,5 +1,6 @@
 """Turns answers into text for a terminal. All that a program has said passes through `plain`."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,6 +13,8 @@ Row = Sequence[str]
 
 TASK_COLUMNS = "TASK", "POOL", "STATE", "WORKER", "AGE", "PROGRESS", "NAME", "LABELS"
 _HOTTEST = 15
+# By its path alone, since the program may run on another Python than this command does.
+_STANDARD_LIBRARY = re.compile(r"\(<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 
 
 def plain(value: object) -> str:
@@ -66,10 +69,14 @@ def pool_title(pool: Json) -> str:
     return plain(f"pool {pool['pool']} of process {pool['pid']} ({pool['program']})")
 
 
+def blocking_line(pool: Json) -> str | None:
+    places = [line for line in (pool["loop_stack"] or "").split("\n") if line.startswith("  File")]
+    return plain(places[-1].strip()) if places else None
+
+
 def blocked_loop(pool: Json) -> str:
     """One line, for a pool whose event loop is blocked."""
-    places = [line for line in (pool["loop_stack"] or "").split("\n") if line.startswith("  File")]
-    where = f", at {plain(places[-1].strip())}" if places else ""
+    where = f", at {line}" if (line := blocking_line(pool)) else ""
     return f"The event loop of {pool_title(pool)} is blocked{where}. Its figures may be old."
 
 
@@ -87,10 +94,18 @@ def stacks(pool: Json) -> str:
     return "\n".join(parts) or f"No task is running in {pool_title(pool)}."
 
 
+def _line(calls: Sequence[str]) -> str:
+    """The innermost line, and, if that is in the standard library, the line that led there."""
+    if not calls:
+        return "(no Python code)"
+    own = next((call for call in reversed(calls) if not _STANDARD_LIBRARY.search(call)), calls[-1])
+    return own if own == calls[-1] else f"{own} > {calls[-1]}"
+
+
 def hottest_lines(profile: Profile) -> str:
     lines: Counter[tuple[str, str]] = Counter()
     for stack, seconds in profile.stacks.items():
-        lines[stack[0], stack[-1] if stack[1:] else "(no Python code)"] += round(seconds * 1000)
+        lines[stack[0], _line(stack[1:])] += round(seconds * 1000)
     if not (total := lines.total()):
         return "No task ran during the profile."
     rows = [

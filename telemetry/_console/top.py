@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from . import text
-from .client import NO_POOLS, Survey
+from .client import Survey
 
 _POOL_COLUMNS = (
     *("PID", "PROGRAM", "POOL", "STATE", "BUSY", "QUEUED"),
@@ -47,7 +47,7 @@ def _screen(survey: Survey) -> RenderableType:
     warnings = [text.plain(problem) for problem in survey.problems]
     warnings += [text.blocked_loop(pool) for pool in survey.pools if pool["loop_blocked"]]
     if not survey.pools:
-        return Text("\n".join(warnings) or NO_POOLS)
+        return Text("\n".join(warnings))
     return Group(
         _table(_POOL_COLUMNS, map(_pool_row, survey.pools)),
         *(Text(warning, style="bold red") for warning in warnings),

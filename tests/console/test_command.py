@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import queue
 import re
 import signal
 import subprocess
@@ -12,9 +13,11 @@ import threading
 import httpx
 import pytest
 
-from glasspool import Executor
+from glasspool import Executor, Profile
 from glasspool._platform.system import LINUX
 from glasspool.telemetry import instrument
+from glasspool.telemetry._console import text
+from glasspool.telemetry._console.live import _page_data
 from support import tasks
 from support.console_app import HOSTILE
 from support.programs import ROOT, require
@@ -54,6 +57,7 @@ def test_a_script_started_with_the_variable_is_watched_profiled_and_aborted(tmp_
             assert "\x1b[?1049l" in top.finish()  # It has left the alternate screen.
             assert termios.tcgetattr(top.fd)[3] & termios.ECHO
         assert "in crunch" in in_terminal("stacks")
+        assert "no running task 999" in in_terminal("stacks", 999, status=1)
         assert SLOW_LINE in in_terminal("profile", 0.3, "-o", tmp_path / "p.html")
         assert SLOW_LINE in (tmp_path / "p.html").read_text()
         assert "no waiting or running task 999" in in_terminal("abort", 999, status=1)
@@ -73,6 +77,7 @@ def test_every_process_of_uvicorn_is_found_and_one_task_is_aborted(tmp_path):
         with Terminal("top") as top:
             top.wait_for(*names)
         assert in_terminal("stacks").count("in crunch") == 3
+        assert in_terminal("stacks", names[0]).count("in crunch") == 1
         profile = json_of("profile", 0.5)
         assert sum(row["seconds"] for row in profile["stacks"]) == pytest.approx(1.5, rel=0.1)
         assert "PID:ID" in in_terminal("abort", found[0]["id"], status=1)
@@ -121,6 +126,7 @@ def test_a_blocked_event_loop_is_reported_with_its_line_and_its_tasks(tmp_path):
             executor.submit(abs, 1)
             blocked.wait()
             top, stacks = command("top").stdout, command("stacks").stdout
+            [tab] = _page_data(None, None, {})["pools"]
         finally:
             release.set()
             gate.open()
@@ -129,6 +135,28 @@ def test_a_blocked_event_loop_is_reported_with_its_line_and_its_tasks(tmp_path):
     assert ("in block_the_loop" if has_gil else "Its stack cannot be read") in stacks
     assert "support.tasks.hold" in top
     assert "support.tasks.hold" in stacks
+    assert tab["health"] == "blocked"
+    assert tab["line"].startswith("File") if has_gil else tab["line"] is None
+
+
+@pytest.mark.parametrize(
+    ("value", "choice"), [("True", "--pool=other"), ("on", "--pid=0")], ids=["pool", "pid"]
+)
+def test_a_choice_that_matches_no_pool_lists_those_that_run(monkeypatch, value, choice):
+    monkeypatch.setenv("GLASSPOOL_CONSOLE", value)
+    with Executor(1, name="jobs") as executor:
+        executor.ready()
+        done = command("tasks", choice)
+    assert done.returncode == 1
+    assert f"These are running: pool jobs of process {os.getpid()}" in done.stderr
+
+
+def test_a_profiles_line_in_the_standard_library_comes_with_the_line_that_led_to_it():
+    own, library = "work (/app/jobs.py:3)", f"skip ({pytest.__file__}:5)"
+    get, wait = f"get ({queue.__file__}:1)", f"wait ({threading.__file__}:2)"
+    stacks = {("a", own, get, wait): 3, ("b", own, library): 2, ("c", get, wait): 1}
+    rows = text.hottest_lines(Profile(stacks, 6)).split("\n")[1:]
+    assert [row.split(maxsplit=3)[3] for row in rows] == [f"{own} > {wait}", library, wait]
 
 
 def test_live_serves_the_pools_of_all_programs_at_a_secret_address(tmp_path):
@@ -159,7 +187,7 @@ def test_live_serves_the_pools_of_all_programs_at_a_secret_address(tmp_path):
     [
         ("tasks", "GLASSPOOL_CONSOLE=1"),
         ("profile 600 -o p.svg", "End the name with .html"),
-        ("profile 600 -o missing/p.html", "Cannot write"),
+        ("profile 600 -o missing/p.html", "there is no folder missing"),
         ("profile nan", "give seconds above 0"),
         ("abort seven", "give PID:ID"),
     ],

@@ -101,6 +101,20 @@ async def test_a_crash_appears_as_it_happens_and_opens_to_its_stack(page, listen
         await expect(stack.filter(has_text="string_at")).to_be_visible()
 
 
+async def test_a_blocked_event_loop_is_shown_with_its_line(page, listener):
+    script = Script()
+
+    async def data(query):
+        tab = {"name": "jobs", "health": "blocked", "pid": 7, "line": 'File "app.py", line 3'}
+        return page_data([script.history], query) | {"pools": [tab], "pid": 7}
+
+    async with serving(LiveApp(data), listener) as url:
+        await page.goto(url)
+        await expect(page.locator("#figures")).to_contain_text("Blocked")
+        await expect(page.locator("#figures")).to_contain_text('at File "app.py", line 3')
+        await expect(page.locator("footer")).to_contain_text("is in the process with pid 7")
+
+
 async def test_a_running_task_is_drawn_in_its_lane(page, listener, make_pool, tmp_path):
     pool, gate = make_pool(), tasks.Gate(tmp_path)
     async with serving(live_app(pool), listener) as url:

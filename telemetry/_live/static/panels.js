@@ -7,6 +7,7 @@ const HEALTH = {
   stalled: ["Stalled", "crash", "Tasks wait, and none has ended for 10 s"],
   behind: ["Behind", "timeout", "A task has waited over 10 s"],
   degraded: ["Degraded", "crash", "A slot is out of restarts"],
+  blocked: ["Blocked", "crash", "The event loop is blocked"],
   down: ["Down", "crash", "No worker can start"],
   new: ["Not started", "faint", "It starts on first use"],
   starting: ["Starting", "error", "Waiting for workers"],
@@ -24,18 +25,20 @@ function showPools({ pools, pool, pid }) {
     link.setAttribute("aria-current", index === pool);
     return link;
   }));
-  setText($("process"), `This page shows one server process, pid ${pid}. Any others have pools of their own.`);
+  // Only `glasspool live`, which finds every process, gives each pool a pid.
+  setText($("process"), pools[pool].pid ? `This pool is in the process with pid ${pid}.`
+    : `This page shows one server process, pid ${pid}. Any others have pools of their own.`);
 }
 
 function showFigures(model) {
   const { stats, capacity, wait, waiting, now, pools, pool } = model.report;
-  const [health, kind, why] = HEALTH[pools[pool].health];
+  const [health, kind, why] = HEALTH[pools[pool].health], { line } = pools[pool];
   const failed = model.total(["error", "timeout", "crash"], 60), refused = model.total(["rejected"], 60);
   const restarts = stats.dead ? `${stats.dead} dead` : `${amount(stats.restarts)} restart${stats.restarts === 1 ? "" : "s"}`;
   const longest = waiting.length && now - waiting[0].start;
   const waits = waiting.length ? `Oldest for ${duration(longest)}` : wait ? `p95 wait ${duration(wait[1])}` : "No recent waits";
   const figures = [
-    ["Status", health, "", why, kind],
+    ["Status", health, "", line ? `${why}, at ${line}` : why, kind],
     ["Busy workers", `${stats.busy}`, `of ${stats.size}`, `${stats.ready} up, ${restarts}`],
     ["Completed", amount(model.total(["ok"], 5) / 5), "a second", `${amount(stats.completed)} in all`],
     ["Waiting", amount(stats.queued), capacity === null ? "" : `of ${amount(capacity)}`, waits, longest >= 10 && "timeout"],
