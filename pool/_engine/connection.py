@@ -97,6 +97,9 @@ class Connection:
     def dump(self) -> None:
         self.link.dump()
 
+    def dump_so_far(self) -> str | None:
+        return self.link.dump_so_far()
+
     def cancel(self, task: Task) -> None:
         self.control(wire.CANCEL, task.id)
 

@@ -104,6 +104,9 @@ class Link(Protocol):
     def dump(self) -> None:
         """Get a stack from a worker whose helper thread cannot answer."""
 
+    def dump_so_far(self) -> str | None:
+        """What the worker has written for a `dump` that is not yet answered, if it is at hand."""
+
     def memory(self) -> int:
         """The worker's own resident bytes, as last known."""
 

@@ -196,6 +196,9 @@ class Worker(Protocol):
     def dump(self) -> None:
         """Get a stack by signal. The answer goes to `Scheduler.dumped`."""
 
+    def dump_so_far(self) -> str | None:
+        """The stack of a `dump` that is not yet answered, if it can be read without waiting."""
+
     def give_up(self) -> None:
         """The worker was killed but does not die. Report it as gone."""
 

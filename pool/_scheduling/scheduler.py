@@ -309,6 +309,9 @@ class Scheduler:
         self._ask_to_stop(slot, task, True, now)
 
     def _report_timeout(self, slot: Slot, task: Task, stack: str | None, now: float) -> None:
+        if not stack and task.signalled_at > -NEVER:
+            # The signal can end a wait in C code, and so the task, before the dump is reported.
+            stack = slot.worker.dump_so_far()
         error = errors.timed_out(self.rules, task, stack)
         named = (unfinished_members(task) or submissions([task]))[0]
         task.timed_out = True

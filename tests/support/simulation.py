@@ -97,6 +97,9 @@ class Worker:
     def dump(self):
         self.dump_due = True
 
+    def dump_so_far(self):
+        return None
+
     give_up = kill
 
 

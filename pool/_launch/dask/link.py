@@ -101,6 +101,9 @@ class DaskLink:
     def dump(self) -> None:
         self._channel.send_urgent("dump")
 
+    def dump_so_far(self) -> str | None:
+        return None  # The file is on the node.
+
     def memory(self) -> int:
         return self._memory
 

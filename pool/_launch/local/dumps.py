@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -42,6 +43,10 @@ class DumpFile:
         self._offset += self._unread()
         data = b"" if self._memory is None else self._memory[start : self._offset]
         return format_dump(data.decode(errors="replace")) if data else None
+
+    def peek(self) -> str | None:
+        """As `read`, but the same text can be read again."""
+        return copy.copy(self).read()
 
     def read_when_written(self, loop: Loop, then: Callable[[str | None], None]) -> Callback:
         """Nothing marks a dump's end, so this waits until it stops growing. Returns a canceller."""

@@ -108,6 +108,9 @@ class LocalLink:
             dump = self.template.request_dump(self)
             self._cancel_dump = dump.read_when_written(self._loop, self._listener.dumped)
 
+    def dump_so_far(self) -> str | None:
+        return self.pipes.dump.peek()
+
     def memory(self) -> int:
         if (template := self.template) is None or not self.pid:
             return 0
