@@ -37,7 +37,8 @@ def logged(caplog):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "size"), [(Scheduler, "answered", 1), (ReceivedPayload, "load_result", 1 << 20)]
+    ("owner", "name", "size"),
+    [(Scheduler, "answered", 1), (ReceivedPayload, "load_result", 1 << 20)],
 )
 async def test_a_fault_with_a_result_costs_that_call_only(
     make_pool, fail_once, caplog, owner, name, size
