@@ -24,6 +24,8 @@ _DECIMAL_DEFAULT = (
     ["DivisionByZero", "InvalidOperation", "Overflow"],
 )
 _LOCALE_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME", "LC_MESSAGES")
+# Warnings that a task would get only for the worker's own threads, and its copies of modules.
+_CAUSED_BY_THE_WORKER = "This process .* is multi-threaded|Module globals is missing a __spec__"
 
 # NumPy's error state belongs to a thread or an async task, so each is given it once.
 _numpy_state = _NUMPY_DEFAULT
@@ -67,6 +69,9 @@ def apply_settings(settings: dict[str, Any]) -> None:
             (action, _pattern(message), _category(category), _pattern(module), line)
             for action, message, category, module, line in settings["warnings"]
         ]
+    if sys.version_info >= (3, 12):
+        ignore = "ignore", _Pattern(_CAUSED_BY_THE_WORKER, 0), DeprecationWarning, None, 0
+        warnings.filters.insert(0, ignore)  # type: ignore[attr-defined]
     _numpy_state = settings["numpy"]
     after_import("numpy", _set_numpy_state)
     if settings["decimal"] != _DECIMAL_DEFAULT or "decimal" in sys.modules:

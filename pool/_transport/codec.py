@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import gc
 import os
+import sys
 from contextvars import ContextVar
 
 from .._errors import SerializationError
@@ -125,14 +126,18 @@ class _Reader:
         self._payload = payload  # Not its content, which a traceback would then keep mapped.
         self._offset = 0
 
-    def read(self, size: int) -> memoryview:
+    def read(self, size: int) -> bytes | memoryview:
+        # From 3.15, pickle resizes what it reads. Before, a view saves a copy of long text.
+        return bytes(self._take(size)) if sys.version_info >= (3, 15) else self._take(size)
+
+    def _take(self, size: int) -> memoryview:
         assert self._payload.content is not None
         piece = memoryview(self._payload.content)[self._offset : self._offset + size]
         self._offset += len(piece)
         return piece
 
     def readinto(self, view: memoryview) -> int:
-        piece = self.read(len(view))
+        piece = self._take(len(view))
         system.prefer_huge_pages(view)
         system.copy(piece, view[: len(piece)])
         return len(piece)

@@ -104,6 +104,8 @@ def _share_tracker(fd: int) -> None:
     def adopt(module: Any) -> None:
         module._resource_tracker._fd = fd
         module._resource_tracker._use_simple_format = True  # Any version of Python reads it.
+        if hasattr(module, "_fork_intent"):  # Newer versions would close it in a template's forks.
+            module._fork_intent.preserve_fd = True
 
     os.set_inheritable(fd, False)
     after_import("multiprocessing.resource_tracker", adopt)
