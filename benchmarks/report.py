@@ -23,6 +23,7 @@ HEADLINE = (
     "Round trip, a task that raises",
     "Batch of script tasks that read a large global",
     "map, no chunksize, trivial items",
+    "map, no chunksize, a list of numbers",
     "map, no chunksize, slow items clustered",
     "bytes, 1 MiB",
     "NumPy array, 32 MiB",

@@ -8,6 +8,8 @@ from glasspool._values.timing import Timing
 from support.leaks import no_leaks_from
 
 STDERR = pytest.StashKey()
+# Has free-threaded Python give back freed memory sooner, for the tests that watch it go.
+os.environ["MIMALLOC_PURGE_DELAY"] = "0"
 
 
 def pytest_configure(config):

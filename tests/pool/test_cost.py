@@ -12,7 +12,7 @@ import pytest
 from glasspool import PoolError, QueueFullError
 from glasspool._platform.system import LINUX
 from support import cost_tasks as fns
-from support.calls import calls_to, one_loop, until
+from support.calls import calls_to, frees_memory_at_once, one_loop, until
 from support.cost_tasks import MB
 from support.recorder import Recorder
 
@@ -54,6 +54,7 @@ async def test_each_task_has_its_own_cost(make_pool, concurrency, then):
 
 @linux_only
 @pytest.mark.local_only
+@frees_memory_at_once
 async def test_a_large_argument_or_result_is_not_the_next_tasks_memory(make_pool):
     pool = make_pool()
     recorder = Recorder(pool)

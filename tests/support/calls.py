@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sysconfig
 from collections import Counter
 
 import anyio
@@ -9,6 +10,10 @@ import pytest
 
 from support import tasks
 
+frees_memory_at_once = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="free-threaded Python keeps freed memory until it next allocates",
+)
 # For a test in which the kind of event loop makes no difference.
 one_loop = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 

@@ -11,7 +11,7 @@ import pytest
 from glasspool import TaskTimeoutError
 from glasspool.telemetry import instrument
 from support import cost_tasks, tasks
-from support.calls import calls_to
+from support.calls import calls_to, frees_memory_at_once
 from support.programs import ROOT
 from support.recorder import Recorder
 
@@ -22,6 +22,7 @@ SPEND = "support.cost_tasks.spend"
 
 
 @pytest.mark.parametrize("traced", [False, True])
+@frees_memory_at_once
 async def test_cost_is_counted_by_task(make_pool, registry, scrape, provider, traced):
     pool = make_pool("support.cost_tasks")
     instrument(pool, registry=registry, tracer_provider=provider if traced else None)
