@@ -7,7 +7,7 @@ import pickle
 import weakref
 from collections import Counter
 from collections.abc import Iterable
-from time import monotonic
+from time import thread_time
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -88,7 +88,7 @@ class Variables:
         each = costs.total() / max(calls, 1)
         [(name, _)] = costs.most_common(1)
         self._slow_checks[name] += each > _SLOW_CHECK
-        # Warn at the second slow check, so that one pause of the process does not count.
+        # Warn at the second slow check, so that one garbage collection does not count.
         if each > _SLOW_CHECK and self._slow_checks[name] == 2:
             _log.warning(
                 "Checking the global %r for changes adds %.1f ms to each call that uses it. "
@@ -154,11 +154,12 @@ class _Walk:
         self.needs.records[entry] = entry.version, entry.record
 
     def _timed_refresh(self, entry: Entry, name: str) -> Entry:
-        version, began = entry.version, monotonic()
+        # CPU time, so that a busy machine does not make a small value seem costly.
+        version, began = entry.version, thread_time()
         current = self._check.refresh(entry)
         if current.version != version:
             self.found_changes = True
-        elif (cost := monotonic() - began) > _WORTH_TIMING:
+        elif (cost := thread_time() - began) > _WORTH_TIMING:
             self.costs[name] += cost  # type: ignore[assignment]
         return current
 

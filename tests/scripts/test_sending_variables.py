@@ -13,7 +13,9 @@ COUNTED = """
         def __getstate__(self):
             with open("pickled", "a") as file:
                 file.write("x")
-            time.sleep(self.delay)
+            until = time.thread_time() + self.delay
+            while time.thread_time() < until:
+                pass
             return vars(self)
 
         def __setstate__(self, state):
